@@ -1,0 +1,201 @@
+//! What each record means at format level 1.
+
+use std::sync::Arc;
+
+use crate::config::{Configs, Durability};
+use crate::partition::{Surroundings, add, remove};
+use crate::{
+    Broker, BrokerId, BrokerList, BrokerState, Deletion, Image, Partition, PartitionId, Record, Registration, Swap,
+    Topic, TopicId, Trust,
+};
+
+/// The partitions that a record touches.
+#[derive(Clone, Copy)]
+enum Reach {
+    All,
+    Topic(TopicId),
+    Partition(PartitionId),
+    ReplicasOn(BrokerId),
+}
+
+impl Image {
+    pub fn commit(&mut self, swap: &Swap) {
+        for record in &swap.records {
+            self.apply(record);
+        }
+        self.writers.insert(swap.writer.clone(), swap.stamp);
+        self.sequence += 1;
+    }
+
+    pub fn apply(&mut self, record: &Record) {
+        match record {
+            Record::Declare { brokers, settings } => {
+                self.declared_brokers = *brokers;
+                self.declared_settings = settings.clone();
+                self.change(Reach::All, |_, _, _| {});
+            }
+            Record::SetBrokerConfigs { broker: None, configs } => {
+                self.cluster_configs = configs.clone();
+                self.change(Reach::All, |_, _, _| {});
+            }
+            Record::SetBrokerConfigs { broker: Some(broker), configs } => {
+                self.broker_configs.insert(*broker, configs.clone());
+                self.broker_configs.retain(|_, configs| !configs.is_empty());
+            }
+            Record::Register { broker, registration, trust } => self.register(*broker, registration, *trust),
+            Record::Stop { broker } => self.stop(*broker),
+            Record::Fence { broker } => self.fence(*broker),
+            Record::Unfence { broker } => {
+                if let Some(found) = self.brokers.get_mut(broker) {
+                    found.state = BrokerState::Active;
+                    found.false_fences = found.false_fences.saturating_add(1);
+                }
+                self.change(Reach::ReplicasOn(*broker), |_, _, _| {});
+            }
+            Record::CreateTopic { id, name, configs, assignment } => self.create_topic(*id, name, configs, assignment),
+            Record::AddPartitions { topic, assignment } => self.add_partitions(*topic, assignment),
+            Record::SetTopicConfigs { topic, configs } => {
+                if let Some(found) = self.topics.get_mut(topic) {
+                    Arc::make_mut(found).configs = configs.clone();
+                }
+                self.change(Reach::Topic(*topic), |_, _, _| {});
+            }
+            Record::DeleteTopic { topic } => self.delete_topic(*topic),
+            Record::ConfirmDeletion { broker, deletion } => {
+                if let Some(pending) = self.deletions.get_mut(broker) {
+                    pending.remove(deletion);
+                }
+                self.deletions.retain(|_, pending| !pending.is_empty());
+            }
+            Record::ChangeIsr { partition, based_on_epoch, isr } => {
+                self.change(Reach::Partition(*partition), |partition, around, _| {
+                    if partition.epoch == *based_on_epoch {
+                        partition.set_isr(isr.clone(), around);
+                    }
+                });
+            }
+            Record::Elect { partition, leader, election } => {
+                self.change(Reach::Partition(*partition), |partition, _, _| partition.elect(*leader, *election));
+            }
+            Record::ReportLogEnd { partition, end } => {
+                self.change(Reach::Partition(*partition), |partition, _, _| partition.log_ends.push(*end));
+            }
+            Record::Reassign { partition, target } => {
+                // A deletion that is still pending would hit the replica that is being added back.
+                for broker in target {
+                    if let Some(pending) = self.deletions.get_mut(broker) {
+                        pending.retain(|old| (old.topic, old.partition) != (partition.topic, Some(partition.index)));
+                    }
+                }
+                self.deletions.retain(|_, pending| !pending.is_empty());
+                self.change(Reach::Partition(*partition), |partition, _, _| partition.start_move(target));
+            }
+            Record::ReserveProducerIds { count } => {
+                self.next_producer_id = self.next_producer_id.saturating_add(*count);
+            }
+        }
+    }
+
+    fn register(&mut self, broker: BrokerId, registration: &Registration, trust: Trust) {
+        self.fence(broker);
+        self.last_broker_epoch += 1;
+        let registration = registration.clone();
+        let admitted =
+            Broker { epoch: self.last_broker_epoch, state: BrokerState::Active, false_fences: 0, registration };
+        self.brokers.insert(broker, admitted);
+        self.change(Reach::ReplicasOn(broker), |partition, _, durability| {
+            if trust != Trust::Vouches {
+                remove(&mut partition.eligible, broker);
+            }
+            match (trust, durability) {
+                (Trust::Vouches, _) | (Trust::Crashed, Durability::Disk) => {}
+                (Trust::Crashed | Trust::Restored, _) => add(&mut partition.doubted, broker),
+                (Trust::Blank, _) => remove(&mut partition.quorum, broker),
+            }
+        });
+    }
+
+    fn stop(&mut self, broker: BrokerId) {
+        self.set_state(broker, BrokerState::Stopping);
+        self.change(Reach::ReplicasOn(broker), |partition, around, _| {
+            partition.log_ends.retain(|end| end.broker != broker);
+            if partition.isr.iter().any(|id| around.is(*id, BrokerState::Active)) {
+                partition.leave_isr(broker, around);
+            }
+        });
+    }
+
+    fn fence(&mut self, broker: BrokerId) {
+        self.set_state(broker, BrokerState::Fenced);
+        self.change(Reach::ReplicasOn(broker), |partition, around, _| {
+            partition.log_ends.retain(|end| end.broker != broker);
+            partition.leave_isr(broker, around);
+        });
+    }
+
+    fn set_state(&mut self, broker: BrokerId, state: BrokerState) {
+        if let Some(found) = self.brokers.get_mut(&broker) {
+            found.state = state;
+        }
+    }
+
+    fn create_topic(&mut self, id: TopicId, name: &str, configs: &Configs, assignment: &[BrokerList]) {
+        let topic = Topic { id, name: name.to_owned(), configs: configs.clone(), partitions: Vec::new() };
+        self.topics.insert(id, Arc::new(topic));
+        Arc::make_mut(&mut self.topic_ids).insert(name.to_owned(), id);
+        self.add_partitions(id, assignment);
+    }
+
+    fn add_partitions(&mut self, topic: TopicId, assignment: &[BrokerList]) {
+        let around = Surroundings { brokers: &self.brokers, configured_min_isr: None };
+        if let Some(found) = self.topics.get_mut(&topic) {
+            let created = assignment.iter().map(|replicas| Partition::create(replicas, around));
+            Arc::make_mut(found).partitions.extend(created);
+        }
+    }
+
+    fn delete_topic(&mut self, topic: TopicId) {
+        let Some(gone) = self.topics.remove(&topic) else { return };
+        Arc::make_mut(&mut self.topic_ids).remove(&gone.name);
+        let deletion = Deletion { topic, partition: None, sequence: self.sequence };
+        for broker in gone.partitions.iter().flat_map(|partition| &partition.replicas) {
+            self.deletions.entry(*broker).or_default().insert(deletion);
+        }
+    }
+
+    /// Edits and settles each partition in reach. Topics in which nothing changes stay shared with older images.
+    fn change(&mut self, reach: Reach, edit: impl Fn(&mut Partition, Surroundings, Durability)) {
+        let topics: Vec<TopicId> = match reach {
+            Reach::Topic(topic) | Reach::Partition(PartitionId { topic, .. }) => vec![topic],
+            Reach::All | Reach::ReplicasOn(_) => self.topics.keys().copied().collect(),
+        };
+        for id in topics {
+            let Some(configs) = self.topics.get(&id).map(|topic| &topic.configs) else { continue };
+            let (configured_min_isr, durability) = (self.configured_min_isr(configs), self.durability(configs));
+            let around = Surroundings { brokers: &self.brokers, configured_min_isr };
+            let Some(topic) = self.topics.get_mut(&id) else { continue };
+            let indexes = match reach {
+                Reach::Partition(only) => only.index..only.index.saturating_add(1),
+                _ => 0..topic.partitions.len() as i32,
+            };
+            for index in indexes {
+                let Some(before) = topic.partition(index) else { continue };
+                if matches!(reach, Reach::ReplicasOn(broker) if !before.replicas.contains(&broker)) {
+                    continue;
+                }
+                let mut after = before.clone();
+                edit(&mut after, around, durability);
+                after.settle(around);
+                if after == *before {
+                    continue;
+                }
+                after.epoch = after.epoch.saturating_add(1);
+                for broker in before.replicas.iter().filter(|broker| !after.replicas.contains(broker)) {
+                    let deletion = Deletion { topic: id, partition: Some(index), sequence: self.sequence };
+                    self.deletions.entry(*broker).or_default().insert(deletion);
+                }
+                Arc::make_mut(topic).partitions[index as usize] = after;
+            }
+        }
+    }
+}

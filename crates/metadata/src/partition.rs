@@ -1,0 +1,210 @@
+//! Who holds a partition's committed records, and so who may lead it (rules 16 to 19).
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Broker, BrokerId, BrokerList, BrokerState, Election};
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Partition {
+    /// The first is the preferred leader. During a move: the target, then those that will leave.
+    pub replicas: BrokerList,
+    pub leader: Option<BrokerId>,
+    pub leader_epoch: i32,
+    /// Rises with every change of this struct.
+    pub epoch: i32,
+    pub isr: BrokerList,
+    /// Left the ISR while the high watermark stood still, so they hold every committed record.
+    #[serde(default, skip_serializing_if = "BrokerList::is_empty")]
+    pub eligible: BrokerList,
+    /// The last ISR that met min ISR and all who joined since, less those whose volume was replaced.
+    pub quorum: BrokerList,
+    /// Members of `quorum` that may have lost records which they had acknowledged.
+    #[serde(default, skip_serializing_if = "BrokerList::is_empty")]
+    pub doubted: BrokerList,
+    /// While there is no leader: where the logs of `quorum` end.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub log_ends: Vec<LogEnd>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reassignment: Option<Box<Reassignment>>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct LogEnd {
+    pub broker: BrokerId,
+    /// The leader epoch of the last batch, or -1.
+    pub epoch: i32,
+    pub offset: i64,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Reassignment {
+    pub origin: BrokerList,
+    pub target: BrokerList,
+}
+
+impl Reassignment {
+    pub fn adding(&self) -> impl Iterator<Item = BrokerId> {
+        self.target.iter().copied().filter(|id| !self.origin.contains(id))
+    }
+}
+
+/// What the rules need to know of the world around a partition.
+#[derive(Clone, Copy)]
+pub(crate) struct Surroundings<'a> {
+    pub brokers: &'a BTreeMap<BrokerId, Broker>,
+    pub configured_min_isr: Option<usize>,
+}
+
+impl Surroundings<'_> {
+    pub fn is(&self, broker: BrokerId, state: BrokerState) -> bool {
+        self.brokers.get(&broker).is_some_and(|found| found.state == state)
+    }
+}
+
+pub(crate) fn remove(list: &mut BrokerList, broker: BrokerId) {
+    list.retain(|id| *id != broker);
+}
+
+pub(crate) fn add(list: &mut BrokerList, broker: BrokerId) {
+    if !list.contains(&broker) {
+        list.push(broker);
+    }
+}
+
+fn min_isr_for(replication_factor: usize, configured: Option<usize>) -> usize {
+    let default = if replication_factor >= 3 { 2 } else { 1 };
+    configured.unwrap_or(default).min(replication_factor).max(1)
+}
+
+impl Partition {
+    /// A move changes the replication factor only as it completes.
+    pub fn replication_factor(&self) -> usize {
+        self.reassignment.as_ref().map_or(self.replicas.len(), |moving| moving.origin.len())
+    }
+
+    pub fn min_isr(&self, configured: Option<usize>) -> usize {
+        min_isr_for(self.replication_factor(), configured)
+    }
+
+    pub fn preferred_leader(&self) -> Option<BrokerId> {
+        self.replicas.first().copied()
+    }
+
+    /// The replicas that leave when the move under way completes.
+    pub fn removing(&self) -> impl Iterator<Item = BrokerId> {
+        let leaves = |id: &BrokerId| self.reassignment.as_ref().is_some_and(|moving| !moving.target.contains(id));
+        self.replicas.iter().copied().filter(leaves)
+    }
+
+    /// Whether a move is under way and its target holds the data, so that only a leader outside it can be in the way.
+    pub fn move_is_ready(&self, configured_min_isr: Option<usize>) -> bool {
+        self.reassignment.as_ref().is_some_and(|moving| {
+            let in_sync = moving.target.iter().filter(|id| self.isr.contains(id)).count();
+            moving.adding().all(|id| self.isr.contains(&id))
+                && in_sync >= min_isr_for(moving.target.len(), configured_min_isr)
+        })
+    }
+
+    /// The longest log reported so far. Among equals, the broker that is first in `replicas`.
+    pub fn best_log_end(&self) -> Option<LogEnd> {
+        let position = |end: &LogEnd| self.replicas.iter().position(|id| *id == end.broker);
+        self.log_ends.iter().copied().max_by_key(|end| (end.epoch, end.offset, Reverse(position(end))))
+    }
+
+    pub(crate) fn create(replicas: &BrokerList, around: Surroundings) -> Self {
+        let isr: BrokerList = replicas.iter().copied().filter(|id| around.is(*id, BrokerState::Active)).collect();
+        Self { replicas: replicas.clone(), leader: isr.first().copied(), quorum: isr.clone(), isr, ..Self::default() }
+    }
+
+    /// Replaces the ISR. If it ends below min ISR the high watermark stops, so those who left stay eligible (rule 17).
+    pub(crate) fn set_isr(&mut self, isr: BrokerList, around: Surroundings) {
+        let previous = std::mem::replace(&mut self.isr, isr);
+        if self.isr.len() < self.min_isr(around.configured_min_isr) {
+            for broker in previous {
+                add(&mut self.eligible, broker);
+            }
+        }
+        if self.leader.is_some_and(|leader| !self.isr.contains(&leader)) {
+            self.set_leader(None);
+        }
+    }
+
+    pub(crate) fn leave_isr(&mut self, broker: BrokerId, around: Surroundings) {
+        self.set_isr(self.isr.iter().copied().filter(|id| *id != broker).collect(), around);
+    }
+
+    pub(crate) fn elect(&mut self, leader: BrokerId, election: Election) {
+        if election != Election::InSync {
+            self.isr = [leader].into_iter().collect();
+            self.eligible.clear();
+        }
+        if election == Election::Unclean {
+            // The others' longer logs are history now, and must not win a later recovery.
+            self.quorum.clear();
+        }
+        self.set_leader(Some(leader));
+    }
+
+    fn set_leader(&mut self, leader: Option<BrokerId>) {
+        self.leader = leader;
+        self.leader_epoch = self.leader_epoch.saturating_add(1);
+        self.log_ends.clear();
+    }
+
+    pub(crate) fn start_move(&mut self, target: &BrokerList) {
+        let origin = self.reassignment.take().map_or_else(|| self.replicas.clone(), |moving| moving.origin);
+        // Replicas of an earlier move stay until this one completes: they may be the only ones in sync.
+        let others = self.replicas.iter().copied().filter(|id| !target.contains(id));
+        self.replicas = target.iter().copied().chain(others).collect();
+        self.reassignment = Some(Box::new(Reassignment { origin, target: target.clone() }));
+    }
+
+    /// Draws the consequences of a change: elects, completes a move, and updates who holds the committed records.
+    pub(crate) fn settle(&mut self, around: Surroundings) {
+        if self.leader.is_none() {
+            self.find_leader(around);
+        }
+        self.complete_move(around);
+        if self.isr.len() >= self.min_isr(around.configured_min_isr) {
+            self.eligible.clear();
+            self.quorum.clear();
+        }
+        for &broker in &self.isr {
+            add(&mut self.quorum, broker);
+            remove(&mut self.eligible, broker);
+        }
+        self.doubted.retain(|id| self.quorum.contains(id) && !self.isr.contains(id));
+    }
+
+    fn find_leader(&mut self, around: Surroundings) {
+        let first = |among: &BrokerList, state| {
+            self.replicas.iter().copied().find(|id| among.contains(id) && around.is(*id, state))
+        };
+        let in_sync = first(&self.isr, BrokerState::Active).or_else(|| first(&self.isr, BrokerState::Stopping));
+        if let Some(leader) = in_sync.or_else(|| first(&self.eligible, BrokerState::Active)) {
+            add(&mut self.isr, leader);
+            self.set_leader(Some(leader));
+        } else if self.quorum.iter().all(|id| self.log_ends.iter().any(|end| end.broker == *id))
+            && let Some(best) = self.best_log_end()
+        {
+            self.elect(best.broker, Election::Recovered);
+        }
+    }
+
+    fn complete_move(&mut self, around: Surroundings) {
+        let leader_stays = |moving: &Reassignment| self.leader.is_some_and(|id| moving.target.contains(&id));
+        if !self.move_is_ready(around.configured_min_isr) || !self.reassignment.as_deref().is_some_and(leader_stays) {
+            return;
+        }
+        let Some(moving) = self.reassignment.take() else { return };
+        if self.replicas.len() != moving.target.len() {
+            // A new epoch makes the leader forget what the removed replicas had acknowledged.
+            self.set_leader(self.leader);
+        }
+        self.isr.retain(|id| moving.target.contains(id));
+        self.replicas = moving.target;
+    }
+}

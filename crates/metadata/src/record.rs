@@ -1,0 +1,107 @@
+use serde::{Deserialize, Serialize};
+
+use crate::config::Configs;
+use crate::{BrokerId, BrokerList, Deletion, LogEnd, PartitionId, Registration, TopicId, Trust};
+
+/// One change of the image. The names here are stored: they and their meaning are frozen (rule 8).
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Record {
+    /// Replaces what the KafkaCluster, or the brokers' flags, say of the cluster.
+    Declare {
+        brokers: Option<u32>,
+        settings: Configs,
+    },
+    /// Replaces the settings made through the admin API, for one broker or for all.
+    SetBrokerConfigs {
+        broker: Option<BrokerId>,
+        configs: Configs,
+    },
+    /// Fences the broker's previous process, and admits a new one.
+    Register {
+        broker: BrokerId,
+        registration: Box<Registration>,
+        trust: Trust,
+    },
+    /// Takes the broker out of every ISR that has another active member.
+    Stop {
+        broker: BrokerId,
+    },
+    /// Takes the broker out of every ISR, and elects.
+    Fence {
+        broker: BrokerId,
+    },
+    Unfence {
+        broker: BrokerId,
+    },
+    CreateTopic {
+        id: TopicId,
+        name: String,
+        configs: Configs,
+        assignment: Vec<BrokerList>,
+    },
+    AddPartitions {
+        topic: TopicId,
+        assignment: Vec<BrokerList>,
+    },
+    SetTopicConfigs {
+        topic: TopicId,
+        configs: Configs,
+    },
+    DeleteTopic {
+        topic: TopicId,
+    },
+    /// The broker's volume no longer holds this data (rule 6).
+    ConfirmDeletion {
+        broker: BrokerId,
+        deletion: Deletion,
+    },
+    ChangeIsr {
+        partition: PartitionId,
+        based_on_epoch: i32,
+        isr: BrokerList,
+    },
+    Elect {
+        partition: PartitionId,
+        leader: BrokerId,
+        election: Election,
+    },
+    /// One answer to the question of rule 19. The last answer elects.
+    ReportLogEnd {
+        partition: PartitionId,
+        end: LogEnd,
+    },
+    /// Starts moving a partition to `target`, in place of any move under way.
+    Reassign {
+        partition: PartitionId,
+        target: BrokerList,
+    },
+    ReserveProducerIds {
+        count: i64,
+    },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Election {
+    /// The new leader is in the ISR, which stays.
+    InSync,
+    /// The new leader's log was found to hold every committed record (rule 19).
+    Recovered,
+    /// A person accepted that committed records may be lost.
+    Unclean,
+}
+
+/// Marks a swap, so that its writer can tell later whether it landed (rule 2).
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Stamp {
+    pub counter: u64,
+    /// Tells apart two processes that write under one name.
+    pub nonce: u64,
+}
+
+/// The records of one replacement of the head.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Swap {
+    pub writer: String,
+    pub stamp: Stamp,
+    pub records: Vec<Record>,
+}
