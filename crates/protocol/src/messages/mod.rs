@@ -1,0 +1,112 @@
+//! The requests and responses, one module for each API, at the versions of Kafka 4.1 and some older ones.
+//!
+//! Structs and fields have Kafka's names, and `Default` gives Kafka's defaults. A nullable field marked `empty()`
+//! therefore starts as `Some` of an empty value, not as `None`.
+
+pub mod alter_configs;
+pub mod alter_partition_reassignments;
+pub mod api_versions;
+pub mod consumer_group_describe;
+pub mod consumer_group_heartbeat;
+pub mod consumer_protocol;
+pub mod create_partitions;
+pub mod create_topics;
+pub mod delete_groups;
+pub mod delete_records;
+pub mod delete_topics;
+pub mod describe_cluster;
+pub mod describe_configs;
+pub mod describe_groups;
+pub mod describe_log_dirs;
+pub mod describe_producers;
+pub mod describe_topic_partitions;
+pub mod elect_leaders;
+pub mod fetch;
+pub mod find_coordinator;
+pub mod heartbeat;
+pub mod incremental_alter_configs;
+pub mod init_producer_id;
+pub mod join_group;
+pub mod leave_group;
+pub mod list_config_resources;
+pub mod list_groups;
+pub mod list_offsets;
+pub mod list_partition_reassignments;
+pub mod metadata;
+pub mod offset_commit;
+pub mod offset_delete;
+pub mod offset_fetch;
+pub mod offset_for_leader_epoch;
+pub mod produce;
+pub mod sync_group;
+
+fn empty<T: Default>() -> Option<T> {
+    Some(T::default())
+}
+
+macro_rules! apis {
+    ($($key:literal $name:ident: $module:ident::{$request:ident, $response:ident},)*) => {
+        $(impl crate::Request for $module::$request {
+            const KEY: i16 = $key;
+            const NAME: &'static str = stringify!($name);
+            type Response = $module::$response;
+        })*
+
+        /// Kafka's name for an API that is declared here.
+        pub fn api_name(api_key: i16) -> Option<&'static str> {
+            match api_key {
+                $($key => Some(stringify!($name)),)*
+                _ => None,
+            }
+        }
+
+        #[cfg(test)]
+        pub(crate) fn test_apis() -> Vec<crate::tests::Api> {
+            use kafka_protocol::messages as oracle;
+            vec![$(crate::tests::Api::new::<$module::$request, oracle::$request>(),)*]
+        }
+    };
+}
+
+apis! {
+    0 Produce: produce::{ProduceRequest, ProduceResponse},
+    1 Fetch: fetch::{FetchRequest, FetchResponse},
+    2 ListOffsets: list_offsets::{ListOffsetsRequest, ListOffsetsResponse},
+    3 Metadata: metadata::{MetadataRequest, MetadataResponse},
+    8 OffsetCommit: offset_commit::{OffsetCommitRequest, OffsetCommitResponse},
+    9 OffsetFetch: offset_fetch::{OffsetFetchRequest, OffsetFetchResponse},
+    10 FindCoordinator: find_coordinator::{FindCoordinatorRequest, FindCoordinatorResponse},
+    11 JoinGroup: join_group::{JoinGroupRequest, JoinGroupResponse},
+    12 Heartbeat: heartbeat::{HeartbeatRequest, HeartbeatResponse},
+    13 LeaveGroup: leave_group::{LeaveGroupRequest, LeaveGroupResponse},
+    14 SyncGroup: sync_group::{SyncGroupRequest, SyncGroupResponse},
+    15 DescribeGroups: describe_groups::{DescribeGroupsRequest, DescribeGroupsResponse},
+    16 ListGroups: list_groups::{ListGroupsRequest, ListGroupsResponse},
+    18 ApiVersions: api_versions::{ApiVersionsRequest, ApiVersionsResponse},
+    19 CreateTopics: create_topics::{CreateTopicsRequest, CreateTopicsResponse},
+    20 DeleteTopics: delete_topics::{DeleteTopicsRequest, DeleteTopicsResponse},
+    21 DeleteRecords: delete_records::{DeleteRecordsRequest, DeleteRecordsResponse},
+    22 InitProducerId: init_producer_id::{InitProducerIdRequest, InitProducerIdResponse},
+    23 OffsetForLeaderEpoch: offset_for_leader_epoch::{OffsetForLeaderEpochRequest, OffsetForLeaderEpochResponse},
+    32 DescribeConfigs: describe_configs::{DescribeConfigsRequest, DescribeConfigsResponse},
+    33 AlterConfigs: alter_configs::{AlterConfigsRequest, AlterConfigsResponse},
+    35 DescribeLogDirs: describe_log_dirs::{DescribeLogDirsRequest, DescribeLogDirsResponse},
+    37 CreatePartitions: create_partitions::{CreatePartitionsRequest, CreatePartitionsResponse},
+    42 DeleteGroups: delete_groups::{DeleteGroupsRequest, DeleteGroupsResponse},
+    43 ElectLeaders: elect_leaders::{ElectLeadersRequest, ElectLeadersResponse},
+    44 IncrementalAlterConfigs:
+        incremental_alter_configs::{IncrementalAlterConfigsRequest, IncrementalAlterConfigsResponse},
+    45 AlterPartitionReassignments:
+        alter_partition_reassignments::{AlterPartitionReassignmentsRequest, AlterPartitionReassignmentsResponse},
+    46 ListPartitionReassignments:
+        list_partition_reassignments::{ListPartitionReassignmentsRequest, ListPartitionReassignmentsResponse},
+    47 OffsetDelete: offset_delete::{OffsetDeleteRequest, OffsetDeleteResponse},
+    60 DescribeCluster: describe_cluster::{DescribeClusterRequest, DescribeClusterResponse},
+    61 DescribeProducers: describe_producers::{DescribeProducersRequest, DescribeProducersResponse},
+    68 ConsumerGroupHeartbeat:
+        consumer_group_heartbeat::{ConsumerGroupHeartbeatRequest, ConsumerGroupHeartbeatResponse},
+    69 ConsumerGroupDescribe: consumer_group_describe::{ConsumerGroupDescribeRequest, ConsumerGroupDescribeResponse},
+    74 ListConfigResources: list_config_resources::{ListConfigResourcesRequest, ListConfigResourcesResponse},
+    75 DescribeTopicPartitions:
+        describe_topic_partitions::{DescribeTopicPartitionsRequest, DescribeTopicPartitionsResponse},
+}
