@@ -12,6 +12,8 @@ mod error_code;
 mod frame;
 mod message;
 pub mod messages;
+#[cfg(test)]
+mod tests;
 
 pub use codec::{DecodeError, Fault, MAX_REQUEST_ELEMENTS, MAX_RESPONSE_ELEMENTS, MAX_STRING_BYTES};
 pub use envelope::{RequestHeader, decode_request, decode_response, encode_request, encode_response};
