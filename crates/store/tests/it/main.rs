@@ -1,0 +1,14 @@
+mod contract;
+mod copy;
+mod dir;
+mod fake_api;
+mod formats;
+mod founding;
+mod halting;
+mod kubernetes;
+mod leases;
+mod proposals;
+mod snapshots;
+mod support;
+mod tracker;
+mod writers;
