@@ -1,0 +1,114 @@
+//! Carries out a plan. It decides nothing.
+
+use std::collections::BTreeMap;
+
+use kube::api::{DeleteParams, Patch, PatchParams, PostParams, Preconditions};
+use kube::{Client, ResourceExt};
+use serde_json::json;
+use sha2::{Digest, Sha256};
+
+use crate::api::{self, ApiError, call};
+use crate::build::{self, Manifest};
+use crate::crd::KafkaClusterStatus;
+use crate::events::Events;
+use crate::head;
+use crate::kind::Kind;
+use crate::names::OPERATOR;
+use crate::observe::Observed;
+use crate::plan::Step;
+use crate::telemetry::Metrics;
+
+/// An apply creates a missing object whatever resourceVersion it names, and refuses an existing one that has another.
+/// No object has this one, so naming it cannot take over what somebody else created since we looked.
+const ONLY_IF_ABSENT: &str = "1";
+
+/// What we last sent for each object of a cluster, and the resourceVersion that resulted. While both are the same,
+/// another apply would change nothing. Comparing fields could not tell: the server and its webhooks rewrite them.
+#[derive(Default)]
+pub struct Sent(BTreeMap<(Kind, String), ([u8; 32], String)>);
+
+pub struct Writer<'a> {
+    pub client: &'a Client,
+    pub metrics: &'a Metrics,
+    pub events: &'a Events,
+    pub observed: &'a Observed,
+}
+
+impl Writer<'_> {
+    pub async fn run(&self, steps: &[Step], sent: &mut Sent) -> Result<(), ApiError> {
+        let cluster = &self.observed.cluster;
+        for step in steps {
+            match step {
+                Step::Apply(manifest) => self.apply(manifest, sent).await?,
+                Step::CreatePeerSecret => self.create_peer_secret().await?,
+                Step::Delete { kind, name, why } => self.delete(*kind, name, why).await?,
+                Step::Declare { brokers, settings } => {
+                    self.metrics.count_write("KafkaMetadata");
+                    head::declare(self.client, cluster, *brokers, settings.clone()).await?;
+                    self.events.normal(cluster, "SettingsApplied", "The cluster-wide settings are in force").await;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    async fn apply(&self, manifest: &Manifest, sent: &mut Sent) -> Result<(), ApiError> {
+        let Manifest { kind, name, body } = manifest;
+        let key = (*kind, name.clone());
+        let digest: [u8; 32] = Sha256::digest(body.to_string()).into();
+        let mut body = body.clone();
+        match self.observed.find(*kind, name) {
+            Some(found) if sent.0.get(&key) == Some(&(digest, found.resource_version.clone())) => return Ok(()),
+            Some(found) => body["metadata"]["uid"] = json!(found.uid),
+            None => body["metadata"]["resourceVersion"] = json!(ONLY_IF_ABSENT),
+        }
+        self.metrics.count_write(&kind.to_string());
+        let api = api::objects(self.client, &self.observed.cluster.namespace, &kind.resource());
+        let (params, patch) = (PatchParams::apply(OPERATOR).force(), Patch::Apply(body));
+        let stored = call(format!("apply {kind} {name}"), api.patch(name, &params, &patch)).await?;
+        tracing::debug!(%kind, name, "applied");
+        sent.0.insert(key, (digest, stored.resource_version().unwrap_or_default()));
+        Ok(())
+    }
+
+    /// A plain create, so that the operator needs no right to change any Secret.
+    async fn create_peer_secret(&self) -> Result<(), ApiError> {
+        let mut random = [0; 32];
+        getrandom::fill(&mut random).map_err(|error| ApiError::new("make a peer secret", error))?;
+        let Manifest { kind, name, body } = build::secret::build(&self.observed.cluster, random);
+        let action = format!("create {kind} {name}");
+        let secret = serde_json::from_value(body).map_err(|error| ApiError::new(&action, error))?;
+        self.metrics.count_write(&kind.to_string());
+        let api = api::objects(self.client, &self.observed.cluster.namespace, &kind.resource());
+        let params = PostParams { field_manager: Some(OPERATOR.to_owned()), ..PostParams::default() };
+        call(action, api.create(&params, &secret)).await.map(drop)
+    }
+
+    async fn delete(&self, kind: Kind, name: &str, why: &str) -> Result<(), ApiError> {
+        let cluster = &self.observed.cluster;
+        let Some(found) = self.observed.find(kind, name) else { return Ok(()) };
+        // A pod that has become ready since, or a claim that has been bound, has another resourceVersion.
+        let as_observed =
+            Preconditions { uid: Some(found.uid.clone()), resource_version: Some(found.resource_version.clone()) };
+        self.metrics.count_write(&kind.to_string());
+        let api = api::objects(self.client, &cluster.namespace, &kind.resource());
+        let params = DeleteParams::background().preconditions(as_observed);
+        call(format!("delete {kind} {name}"), api.delete(name, &params)).await?;
+        self.events.normal(cluster, &format!("{kind}Deleted"), &format!("Deleted {kind} {name}: {why}")).await;
+        Ok(())
+    }
+
+    pub async fn write_status(&self, status: &KafkaClusterStatus) -> Result<(), ApiError> {
+        let (cluster, resource) = (&self.observed.cluster, api::cluster_resource());
+        let patch = Patch::Apply(json!({
+            "apiVersion": resource.api_version,
+            "kind": resource.kind,
+            "metadata": {"uid": cluster.uid},
+            "status": status,
+        }));
+        self.metrics.count_write("KafkaCluster");
+        let api = api::objects(self.client, &cluster.namespace, &resource);
+        call("write status", api.patch_status(&cluster.name, &PatchParams::apply(OPERATOR).force(), &patch)).await?;
+        Ok(())
+    }
+}

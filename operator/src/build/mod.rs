@@ -1,0 +1,78 @@
+//! The objects that a cluster should have. One file a kind; all pure.
+
+mod config_map;
+mod lease;
+mod role;
+mod role_binding;
+pub mod secret;
+mod service;
+mod service_account;
+mod stateful_set;
+#[cfg(test)]
+mod tests;
+
+use std::collections::BTreeMap;
+
+use kube::Resource;
+use serde_json::{Value, json};
+
+use crate::applied::Applied;
+use crate::crd::{KafkaCluster, Listener};
+use crate::kind::Kind;
+use crate::names::Cluster;
+
+/// An object as it is sent in a server-side apply.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Manifest {
+    pub kind: Kind,
+    pub name: String,
+    pub body: Value,
+}
+
+impl Manifest {
+    /// An object that outlives the KafkaCluster (rule 6).
+    fn retained(cluster: &Cluster, kind: Kind, name: String, mut body: Value) -> Self {
+        let resource = kind.resource();
+        body["apiVersion"] = json!(resource.api_version);
+        body["kind"] = json!(resource.kind);
+        body["metadata"]["name"] = json!(name);
+        body["metadata"]["namespace"] = json!(cluster.namespace);
+        body["metadata"]["labels"] = json!(cluster.labels());
+        Self { kind, name, body }
+    }
+
+    /// An object that is deleted with the KafkaCluster.
+    fn owned(cluster: &Cluster, kind: Kind, name: String, body: Value) -> Self {
+        let mut manifest = Self::retained(cluster, kind, name, body);
+        manifest.body["metadata"]["ownerReferences"] = json!([{
+            "apiVersion": KafkaCluster::api_version(&()),
+            "kind": KafkaCluster::kind(&()),
+            "name": cluster.name,
+            "uid": cluster.uid,
+            "controller": true,
+            "blockOwnerDeletion": true,
+        }]);
+        manifest
+    }
+}
+
+/// Everything but the peer Secret, in an order that gives the pods what they need before they exist.
+/// `older_files` are the settings files of other revisions that a pod may still mount.
+pub fn manifests(cluster: &Cluster, applied: &Applied, older_files: BTreeMap<String, String>) -> Vec<Manifest> {
+    let settings = &applied.settings;
+    let mut manifests = vec![
+        service_account::build(cluster),
+        role::build(cluster, settings.replicas),
+        role_binding::build(cluster),
+        config_map::build(cluster, applied, older_files),
+    ];
+    manifests.extend(lease::build(cluster, settings.replicas));
+    manifests.extend(service::build(cluster, settings));
+    manifests.push(stateful_set::build(cluster, applied));
+    manifests
+}
+
+/// The prefix keeps a listener apart from the `peer` and `metrics` ports, and tells service meshes not to sniff it.
+fn port_name(listener: &Listener) -> String {
+    format!("tcp-{}", listener.name)
+}

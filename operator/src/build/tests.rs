@@ -1,0 +1,136 @@
+use k8s_openapi::api::{apps, coordination, core, rbac};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use super::*;
+use crate::testing::{applied, demo};
+
+fn every_field() -> Value {
+    json!({
+        "replicas": 2,
+        "minInsyncReplicas": 1,
+        "config": {"num.network.threads": 2},
+        "resources": {"requests": {"cpu": 1}, "limits": {"memory": "1Gi"}},
+        "storage": {"size": "5Gi", "className": "fast"},
+        "listeners": [{"name": "plain", "port": 9092}, {"name": "metrics", "port": 9094}],
+        "pod": {
+            "labels": {"team": "data"},
+            "annotations": {"note": "a: b\nc"},
+            "nodeSelector": {"disk": "ssd"},
+            "affinity": {"nodeAffinity": {}},
+            "tolerations": [{"operator": "Exists"}],
+            "topologySpreadConstraints": [{"maxSkew": 1, "topologyKey": "zone", "whenUnsatisfiable": "DoNotSchedule"}],
+            "priorityClassName": "high",
+            "securityContext": {"fsGroup": 1000},
+            "imagePullSecrets": [{"name": "pull"}],
+        },
+    })
+}
+
+fn all() -> Vec<Manifest> {
+    let mut all = manifests(&demo(), &applied(&every_field()), BTreeMap::new());
+    all.push(secret::build(&demo(), [7; 32]));
+    all
+}
+
+fn body(kind: Kind) -> Value {
+    all().into_iter().find(|manifest| manifest.kind == kind).unwrap().body
+}
+
+#[test]
+fn every_field_is_one_that_kubernetes_knows() {
+    fn through<K: DeserializeOwned + Serialize>(body: &Value) -> Value {
+        json!(K::deserialize(body).unwrap())
+    }
+    for Manifest { kind, body, .. } in all() {
+        let typed = match kind {
+            Kind::ConfigMap => through::<core::v1::ConfigMap>,
+            Kind::Lease => through::<coordination::v1::Lease>,
+            Kind::Role => through::<rbac::v1::Role>,
+            Kind::RoleBinding => through::<rbac::v1::RoleBinding>,
+            Kind::Secret => through::<core::v1::Secret>,
+            Kind::Service => through::<core::v1::Service>,
+            Kind::ServiceAccount => through::<core::v1::ServiceAccount>,
+            Kind::StatefulSet => through::<apps::v1::StatefulSet>,
+            Kind::Pod | Kind::PersistentVolumeClaim => panic!("the StatefulSet makes these"),
+        };
+        let mut typed = typed(&body);
+        // Only a claim that stands alone needs these.
+        if let Some(Value::Object(claim)) = typed.pointer_mut("/spec/volumeClaimTemplates/0") {
+            claim.retain(|field, _| field != "apiVersion" && field != "kind");
+        }
+        assert_eq!(typed, body);
+    }
+}
+
+#[test]
+fn all_that_is_built_is_checked_for_a_foreign_owner_first() {
+    let checked = demo().objects(2);
+    for Manifest { kind, name, body } in all() {
+        assert_eq!(body["metadata"]["ownerReferences"].is_null(), kind == Kind::Secret, "{kind} {name}");
+        assert!(checked.contains(&(kind, name)));
+    }
+}
+
+/// Changing any of this would have the API server refuse the StatefulSet of every running cluster.
+#[test]
+fn the_immutable_fields_are_frozen() {
+    let mut spec = body(Kind::StatefulSet)["spec"].clone();
+    let mutable = ["replicas", "template", "updateStrategy", "persistentVolumeClaimRetentionPolicy"];
+    spec.as_object_mut().unwrap().retain(|field, _| !mutable.contains(&field.as_str()));
+    let frozen = json!({
+        "selector": {"matchLabels": {"taffrail.io/cluster": "demo"}},
+        "serviceName": "demo-pods",
+        "podManagementPolicy": "Parallel",
+        "volumeClaimTemplates": [{
+            "metadata": {
+                "name": "data",
+                "labels": {
+                    "app.kubernetes.io/name": "taffrail",
+                    "app.kubernetes.io/instance": "demo",
+                    "app.kubernetes.io/managed-by": "taffrail-operator",
+                    "taffrail.io/cluster": "demo",
+                },
+            },
+            "spec": {
+                "accessModes": ["ReadWriteOnce"],
+                "resources": {"requests": {"storage": "5Gi"}},
+                "storageClassName": "fast",
+            },
+        }],
+    });
+    assert_eq!(spec, frozen);
+}
+
+#[test]
+fn pod_settings_reach_the_pod() {
+    let (template, wanted) = (&body(Kind::StatefulSet)["spec"]["template"], &every_field()["pod"]);
+    for field in [
+        "nodeSelector",
+        "affinity",
+        "tolerations",
+        "topologySpreadConstraints",
+        "priorityClassName",
+        "imagePullSecrets",
+    ] {
+        assert_eq!(template["spec"][field], wanted[field], "{field}");
+    }
+    assert_eq!(template["metadata"]["labels"]["team"], "data");
+    assert_eq!(template["metadata"]["annotations"]["note"], wanted["annotations"]["note"]);
+    assert_eq!(template["spec"]["securityContext"]["fsGroup"], 1000);
+    assert_eq!(template["spec"]["securityContext"]["runAsNonRoot"], true);
+    assert_eq!(template["spec"]["enableServiceLinks"], false);
+}
+
+#[test]
+fn the_pod_mounts_its_own_settings() {
+    let stateful_set = body(Kind::StatefulSet);
+    let key = stateful_set["spec"]["template"]["spec"]["volumes"][0]["configMap"]["items"][0]["key"].as_str().unwrap();
+    assert_eq!(
+        body(Kind::ConfigMap)["data"][key],
+        "listeners=plain://:9092,metrics://:9094\n\
+         advertised.listeners=plain://demo-broker-{id}.shop.svc:9092,metrics://demo-broker-{id}.shop.svc:9094\n\
+         num.network.threads=2\n\
+         min.insync.replicas=1\n"
+    );
+}

@@ -1,0 +1,54 @@
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::Storage;
+
+/// What the operator last saw.
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct KafkaClusterStatus {
+    /// The metadata.generation that this status describes.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub observed_generation: Option<i64>,
+    /// Ready (running as the spec says), Progressing, Degraded and Paused.
+    #[serde(default)]
+    #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
+    pub conditions: Vec<Condition>,
+    /// The broker pods that exist.
+    #[serde(default)]
+    pub replicas: i32,
+    /// The broker pods that are ready.
+    #[serde(default)]
+    pub ready_replicas: i32,
+    /// The broker pods that run with what the spec says.
+    #[serde(default)]
+    pub updated_replicas: i32,
+    /// The label selector of the broker pods.
+    #[serde(default)]
+    pub selector: String,
+    /// The cluster id that Kafka clients see.
+    #[serde(rename = "clusterID", skip_serializing_if = "Option::is_none")]
+    pub cluster_id: Option<String>,
+    /// Where clients connect, through the first listener.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub bootstrap_servers: Option<String>,
+    /// Where clients connect, for each listener.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub listeners: Vec<ListenerStatus>,
+    /// The image that brokers start with.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub image: Option<String>,
+    /// What the volumes were made with. Absent until a claim is bound.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub storage: Option<Storage>,
+}
+
+#[derive(Clone, Debug, Deserialize, JsonSchema, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct ListenerStatus {
+    /// The listener's name.
+    pub name: String,
+    /// The value for a client's bootstrap.servers.
+    pub bootstrap_servers: String,
+}

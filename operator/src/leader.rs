@@ -1,0 +1,47 @@
+//! Reconciles only while this replica holds the operators' Lease.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use kube::Client;
+use taffrail_store::{Elector, KubeStore, LeaseName};
+
+use crate::controller;
+use crate::names::OPERATOR;
+use crate::telemetry::Metrics;
+
+/// Longer than a broker's: no client waits for the operator, and each renewal is a write to etcd.
+const LEASE_DURATION: Duration = Duration::from_secs(15);
+
+/// Runs until `stop`, and then frees the Lease so that another replica need not wait for it to expire.
+pub async fn run(
+    client: Client,
+    namespace: &str,
+    instance: String,
+    default_image: String,
+    metrics: Arc<Metrics>,
+    stop: impl Future<Output = ()>,
+) {
+    let store = Arc::new(KubeStore::new(client.clone(), namespace, OPERATOR));
+    let elector = Elector::start(store, LeaseName::Named(OPERATOR.to_owned()), &instance, LEASE_DURATION);
+    let mut leading = elector.is_leader();
+    let serve = async {
+        // Losing the Lease only sends us back to wait: exiting would turn an API outage into a crash loop.
+        while leading.wait_for(|leads| *leads).await.is_ok() {
+            metrics.leader.set(1);
+            tokio::select! {
+                _ = leading.wait_for(|leads| !leads) => {}
+                () = controller::run(client.clone(), default_image.clone(), instance.clone(), metrics.clone()) => {}
+            }
+            metrics.leader.set(0);
+            metrics.cluster_ready.reset();
+        }
+    };
+    tokio::select! {
+        () = serve => {}
+        () = stop => {}
+    }
+    if let Err(error) = elector.release().await {
+        tracing::warn!(%error, "cannot free the Lease, which will expire instead");
+    }
+}

@@ -1,0 +1,164 @@
+//! From Kubernetes objects to facts. Pure.
+
+use std::collections::BTreeMap;
+
+use k8s_openapi::api::core::v1::PodStatus;
+use k8s_openapi::jiff::Timestamp;
+use kube::ResourceExt;
+use kube::api::{DynamicObject, ObjectMeta};
+use serde::Deserialize;
+use taffrail_metadata::Image;
+
+use super::{BrokerPod, Claim, Found, ImageFacts, Origin, Trouble};
+use crate::applied::Applied;
+use crate::crd::{Quantity, Storage};
+use crate::kind::Kind;
+use crate::names::{
+    APPLIED_ANNOTATION, CLUSTER_LABEL, CONTAINER, Cluster, MANAGED_BY_LABEL, OPERATOR, REVISION_ANNOTATION,
+};
+
+/// `owner_uid` is what should control the object: the StatefulSet for a pod, else the KafkaCluster.
+pub fn found(cluster: &Cluster, kind: Kind, metadata: &ObjectMeta, owner_uid: Option<&str>) -> Found {
+    let label = |key| metadata.labels.as_ref().and_then(|labels| labels.get(key)).map(String::as_str);
+    let labelled = label(MANAGED_BY_LABEL) == Some(OPERATOR) && label(CLUSTER_LABEL) == Some(&cluster.name);
+    let owner_kind = if kind == Kind::Pod { "StatefulSet" } else { "KafkaCluster" };
+    let origin = match metadata.owner_references.iter().flatten().find(|owner| owner.controller == Some(true)) {
+        Some(owner) if Some(owner.uid.as_str()) == owner_uid => Origin::Ours,
+        Some(owner) if labelled && owner.kind == owner_kind && owner.name == cluster.name => Origin::Leftover,
+        // Retained, orphaned on purpose, or restored from a backup.
+        None if labelled => Origin::Ours,
+        _ => Origin::Foreign,
+    };
+    Found {
+        origin,
+        uid: metadata.uid.clone().unwrap_or_default(),
+        resource_version: metadata.resource_version.clone().unwrap_or_default(),
+        created: metadata.creation_timestamp.as_ref().map_or(Timestamp::UNIX_EPOCH, |time| time.0),
+        terminating: metadata.deletion_timestamp.is_some(),
+    }
+}
+
+pub fn record(object: &DynamicObject) -> Result<Applied, String> {
+    Applied::decode(object.annotations().get(APPLIED_ANNOTATION).ok_or("it is missing")?)
+}
+
+pub fn config_files(config_map: &DynamicObject) -> BTreeMap<String, String> {
+    BTreeMap::deserialize(&config_map.data["data"]).unwrap_or_default()
+}
+
+pub fn pod(object: &DynamicObject) -> BrokerPod {
+    let status = PodStatus::deserialize(&object.data["status"]).unwrap_or_default();
+    let passes = status.conditions.iter().flatten().any(|found| found.type_ == "Ready" && found.status == "True");
+    let stopping = object.metadata.deletion_timestamp.is_some();
+    BrokerPod {
+        revision: object.annotations().get(REVISION_ANNOTATION).cloned().unwrap_or_default(),
+        ready: passes && !stopping,
+        trouble: if passes || stopping { None } else { trouble(&status) },
+    }
+}
+
+/// The wording stays the same while the kubelet cycles between trying and backing off, so status stays still.
+fn trouble(status: &PodStatus) -> Option<Trouble> {
+    let trouble = |reason, message| Some(Trouble { reason, message });
+    if let Some(refused) =
+        status.conditions.iter().flatten().find(|found| found.reason.as_deref() == Some("Unschedulable"))
+    {
+        return trouble("Unschedulable", format!("fits no node: {}", refused.message.as_deref().unwrap_or_default()));
+    }
+    let container = status.container_statuses.iter().flatten().find(|container| container.name == CONTAINER)?;
+    let state = container.state.as_ref()?;
+    let waiting = state.waiting.as_ref();
+    match waiting.and_then(|waiting| waiting.reason.as_deref()) {
+        Some("ErrImagePull" | "ImagePullBackOff" | "ErrImageNeverPull" | "InvalidImageName") => trouble(
+            "ImagePullFailed",
+            format!("cannot pull image {}: check spec.image and spec.pod.imagePullSecrets", container.image),
+        ),
+        Some("CreateContainerConfigError" | "CreateContainerError" | "RunContainerError") => {
+            trouble("BrokerFailed", format!("cannot start: {}", waiting?.message.as_deref().unwrap_or_default()))
+        }
+        _ if state.running.is_some() => None,
+        _ => {
+            let exit = state.terminated.as_ref().or(container.last_state.as_ref()?.terminated.as_ref())?;
+            // The message is the end of the log, where a broker puts its reason.
+            let last_line = exit.message.as_deref().and_then(|log| log.lines().rfind(|line| !line.trim().is_empty()));
+            let cause = match exit.reason.as_deref() {
+                Some("OOMKilled") => "it ran out of memory: raise spec.resources.limits.memory",
+                reason => last_line.or(reason).unwrap_or("it gave no reason"),
+            };
+            trouble("BrokerFailed", format!("exited with code {}: {cause}", exit.exit_code))
+        }
+    }
+}
+
+pub fn claim(object: &DynamicObject) -> Option<Claim> {
+    let spec = &object.data["spec"];
+    Some(Claim {
+        storage: Storage {
+            size: Quantity::deserialize(&spec["resources"]["requests"]["storage"]).ok()?,
+            class_name: spec["storageClassName"].as_str().map(str::to_owned),
+        },
+        bound: ["volumeName", "dataSource", "dataSourceRef", "selector"].iter().any(|field| !spec[field].is_null()),
+    })
+}
+
+pub fn image(image: &Image) -> ImageFacts {
+    let assigned = image.partitions().flat_map(|(_, partition)| partition.replicas.iter());
+    let highest = image.brokers.keys().chain(assigned).max();
+    ImageFacts {
+        cluster_id: image.cluster_id_text(),
+        declared_brokers: image.declared_brokers,
+        declared_settings: image.declared_settings.clone(),
+        brokers_needed: highest.map_or(0, |id| id.unsigned_abs() + 1),
+        unfenced: image.unfenced_brokers().map(|(id, _)| id.unsigned_abs()).collect(),
+        health: image.health(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+    use crate::testing::demo;
+
+    #[test]
+    fn only_our_owner_or_our_labels_make_an_object_ours() {
+        let ours = json!(demo().labels());
+        let theirs = json!({MANAGED_BY_LABEL: OPERATOR, CLUSTER_LABEL: "other"});
+        let owner =
+            |kind, uid| json!([{"apiVersion": "v1", "kind": kind, "name": "demo", "uid": uid, "controller": true}]);
+        for (labels, owners, expected) in [
+            (&ours, owner("KafkaCluster", "uid"), Origin::Ours),
+            (&json!({}), owner("KafkaCluster", "uid"), Origin::Ours),
+            (&ours, json!([]), Origin::Ours),
+            (&ours, owner("KafkaCluster", "earlier"), Origin::Leftover),
+            (&ours, owner("Deployment", "another"), Origin::Foreign),
+            (&json!({}), owner("KafkaCluster", "another"), Origin::Foreign),
+            (&json!({}), json!([]), Origin::Foreign),
+            (&json!({CLUSTER_LABEL: "demo"}), json!([]), Origin::Foreign),
+            (&theirs, json!([]), Origin::Foreign),
+        ] {
+            let metadata = serde_json::from_value(json!({"labels": labels, "ownerReferences": owners})).unwrap();
+            assert_eq!(found(&demo(), Kind::Service, &metadata, Some("uid")).origin, expected, "{labels} {owners}");
+        }
+    }
+
+    #[test]
+    fn trouble_is_put_in_words() {
+        let said = |state: Value, last: Value| {
+            let container = json!({"name": CONTAINER, "image": "typo:1", "state": state, "lastState": last});
+            let status = serde_json::from_value(json!({"containerStatuses": [container]})).unwrap();
+            trouble(&status).map_or_else(String::new, |trouble| trouble.message)
+        };
+        let waiting = |reason| json!({"waiting": {"reason": reason, "message": reason}});
+        let exited = |reason| json!({"terminated": {"exitCode": 1, "reason": reason, "message": "{}\nit is locked\n"}});
+
+        assert!(said(waiting("ErrImagePull"), json!({})).starts_with("cannot pull image typo:1"));
+        assert_eq!(said(waiting("ErrImagePull"), json!({})), said(waiting("ImagePullBackOff"), json!({})));
+        assert_eq!(said(waiting("CrashLoopBackOff"), exited("Error")), "exited with code 1: it is locked");
+        assert_eq!(said(exited("Error"), json!({})), "exited with code 1: it is locked");
+        assert!(said(waiting("CrashLoopBackOff"), exited("OOMKilled")).contains("spec.resources.limits.memory"));
+        assert_eq!(said(waiting("ContainerCreating"), json!({})), "");
+        assert_eq!(said(json!({"running": {}}), exited("Error")), "");
+    }
+}

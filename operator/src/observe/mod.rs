@@ -1,0 +1,136 @@
+//! Reads everything that a decision may rest on. The reads go to the API server, not to a cache: a stale answer
+//! could replace a pod that has just begun to serve, and with no cache the operator stays small.
+
+mod facts;
+mod interpret;
+
+use std::collections::BTreeMap;
+
+pub use facts::*;
+use k8s_openapi::api::core::v1::Event;
+use kube::api::{ApiResource, DynamicObject, ListParams};
+use kube::{Client, ResourceExt};
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use crate::api::{self, ApiError, call};
+use crate::crd::{KafkaClusterStatus, MAX_REPLICAS};
+use crate::head;
+use crate::kind::Kind;
+use crate::names::Cluster;
+
+/// The kinds of which a cluster has one for each broker. The others are read by name.
+const LISTED: [Kind; 4] = [Kind::Service, Kind::Lease, Kind::Pod, Kind::PersistentVolumeClaim];
+
+/// `None` if the KafkaCluster is gone or going.
+pub async fn observe(client: &Client, namespace: &str, name: &str) -> Result<Option<Observed>, ApiError> {
+    let clusters = api::objects(client, namespace, &api::cluster_resource());
+    let resource = call("read the KafkaCluster", clusters.get_opt(name)).await?;
+    let Some(resource) = resource.filter(|resource| resource.metadata.deletion_timestamp.is_none()) else {
+        return Ok(None);
+    };
+    let cluster =
+        Cluster { namespace: namespace.to_owned(), name: name.to_owned(), uid: resource.uid().unwrap_or_default() };
+    let spec = resource.data.get("spec").cloned().unwrap_or_else(|| json!({}));
+
+    let mut reader = Reader { client, cluster: &cluster, objects: BTreeMap::new() };
+    for kind in LISTED {
+        reader.list(kind).await?;
+    }
+    reader.get(Kind::StatefulSet, name).await?;
+    let stateful_set = reader.objects.get(&(Kind::StatefulSet, name.to_owned())).and_then(Option::as_ref);
+    let stateful_set_uid = stateful_set.and_then(ResourceExt::uid);
+    let replicas = |spec: &Value| spec["replicas"].as_u64().unwrap_or(0).min(MAX_REPLICAS.into()) as u32;
+    let running = stateful_set.map_or(0, |object| replicas(&object.data["spec"]));
+    // A foreign object has none of our labels, so only its name finds it.
+    for (kind, name) in cluster.objects(replicas(&spec).max(running)) {
+        reader.get(kind, &name).await?;
+    }
+
+    let mut observed = Observed {
+        generation: resource.metadata.generation,
+        status: KafkaClusterStatus::deserialize(&resource.data["status"]).ok(),
+        spec,
+        objects: BTreeMap::new(),
+        stateful_set_record: None,
+        config_map_record: None,
+        config_files: BTreeMap::new(),
+        pods: BTreeMap::new(),
+        claims: BTreeMap::new(),
+        pod_refusal: None,
+        head: match head::read(client, &cluster).await? {
+            Ok(image) => image.map_or(Head::Absent, |image| Head::Present(interpret::image(&image))),
+            Err(error) => Head::Unreadable(error.to_string()),
+        },
+        cluster: cluster.clone(),
+    };
+    for ((kind, name), object) in reader.objects {
+        if let Some(object) = object {
+            add(&mut observed, kind, name, &object, stateful_set_uid.as_deref());
+        }
+    }
+    if let Some(uid) = stateful_set_uid.filter(|_| observed.pods.len() < running as usize) {
+        observed.pod_refusal = pod_refusal(client, namespace, &uid).await?;
+    }
+    Ok(Some(observed))
+}
+
+fn add(observed: &mut Observed, kind: Kind, name: String, object: &DynamicObject, stateful_set_uid: Option<&str>) {
+    let cluster = &observed.cluster;
+    let owner_uid = if kind == Kind::Pod { stateful_set_uid } else { Some(cluster.uid.as_str()) };
+    let found = interpret::found(cluster, kind, &object.metadata, owner_uid);
+    let id = name.rsplit('-').next().and_then(|ordinal| ordinal.parse().ok());
+    match (found.origin, kind, id) {
+        (Origin::Ours, Kind::StatefulSet, _) => observed.stateful_set_record = Some(interpret::record(object)),
+        (Origin::Ours, Kind::ConfigMap, _) => {
+            observed.config_map_record = Some(interpret::record(object));
+            observed.config_files = interpret::config_files(object);
+        }
+        (Origin::Ours, Kind::Pod, Some(id)) if name == cluster.pod(id) => {
+            observed.pods.insert(id, interpret::pod(object));
+        }
+        (Origin::Ours, Kind::PersistentVolumeClaim, Some(id)) if name == cluster.claim(id) => {
+            observed.claims.extend(interpret::claim(object).map(|claim| (id, claim)));
+        }
+        _ => {}
+    }
+    observed.objects.insert((kind, name), found);
+}
+
+/// A pod that admission or a quota refuses leaves no trace but an Event.
+async fn pod_refusal(client: &Client, namespace: &str, stateful_set_uid: &str) -> Result<Option<String>, ApiError> {
+    let events = api::objects(client, namespace, &ApiResource::erase::<Event>(&()));
+    let failures = ListParams::default().fields(&format!("involvedObject.uid={stateful_set_uid},reason=FailedCreate"));
+    let events = call("list Events", events.list(&failures)).await?;
+    let latest = events.items.iter().max_by_key(|event| event.data["lastTimestamp"].as_str());
+    Ok(latest.and_then(|event| event.data["message"].as_str()).map(str::to_owned))
+}
+
+struct Reader<'a> {
+    client: &'a Client,
+    cluster: &'a Cluster,
+    /// `None`: it was looked for, and does not exist.
+    objects: BTreeMap<(Kind, String), Option<DynamicObject>>,
+}
+
+impl Reader<'_> {
+    async fn list(&mut self, kind: Kind) -> Result<(), ApiError> {
+        let api = api::objects(self.client, &self.cluster.namespace, &kind.resource());
+        let labelled = ListParams::default().labels(&self.cluster.selector());
+        for mut object in call(format!("list {kind}s"), api.list(&labelled)).await? {
+            object.metadata.managed_fields = None;
+            self.objects.insert((kind, object.name_any()), Some(object));
+        }
+        Ok(())
+    }
+
+    async fn get(&mut self, kind: Kind, name: &str) -> Result<(), ApiError> {
+        let key = (kind, name.to_owned());
+        if !self.objects.contains_key(&key) {
+            let api = api::objects(self.client, &self.cluster.namespace, &kind.resource());
+            let object = call(format!("read {kind} {name}"), api.get_opt(name)).await?;
+            self.objects.insert(key, object);
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,139 @@
+//! From a plan's report to the resource's status. Pure, and the same facts give the same status, so that an idle
+//! operator has nothing to write.
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
+use k8s_openapi::jiff::Timestamp;
+
+use crate::applied::Applied;
+use crate::clip;
+use crate::crd::{KafkaClusterStatus, ListenerStatus, Storage};
+use crate::observe::{Head, Observed};
+use crate::plan::{Finding, Report};
+
+const MAX_MESSAGE_CHARS: usize = 2000;
+
+pub fn build(observed: &Observed, applied: Option<&Applied>, report: &Report, now: Timestamp) -> KafkaClusterStatus {
+    let (cluster, previous) = (&observed.cluster, observed.status.as_ref());
+    let condition = |type_: &str, holds: bool, finding: Finding| {
+        let status = if holds { "True" } else { "False" };
+        let mut earlier = previous.iter().flat_map(|previous| &previous.conditions);
+        let unchanged = earlier.find(|earlier| earlier.type_ == type_ && earlier.status == status);
+        Condition {
+            type_: type_.to_owned(),
+            status: status.to_owned(),
+            reason: finding.reason.to_owned(),
+            message: clip(&finding.message, MAX_MESSAGE_CHARS),
+            observed_generation: observed.generation,
+            last_transition_time: unchanged.map_or(Time(now), |earlier| earlier.last_transition_time.clone()),
+        }
+    };
+    let or = |finding: &Option<Finding>, reason| finding.clone().unwrap_or(Finding::new(reason, ""));
+    let pause = observed.is_paused().then(|| Finding::new("Paused", "spec.paused is true"));
+    let conditions = vec![
+        condition("Ready", report.not_ready.is_none(), or(&report.not_ready, "Running")),
+        condition(
+            "Progressing",
+            report.progressing.is_some(),
+            or(&report.progressing.clone().or(report.notice.clone()), "Idle"),
+        ),
+        condition("Degraded", report.degraded.is_some(), or(&report.degraded, "NoFault")),
+        condition("Paused", pause.is_some(), or(&pause, "Reconciling")),
+    ];
+
+    let listeners: Vec<_> = applied
+        .iter()
+        .flat_map(|applied| &applied.settings.listeners)
+        .map(|listener| ListenerStatus {
+            name: listener.name.clone(),
+            bootstrap_servers: cluster.address(&cluster.bootstrap_service(), listener.port),
+        })
+        .collect();
+    KafkaClusterStatus {
+        observed_generation: observed.generation,
+        conditions,
+        replicas: observed.pods.len() as i32,
+        ready_replicas: observed.pods.values().filter(|pod| pod.ready).count() as i32,
+        updated_replicas: report.updated_replicas as i32,
+        selector: cluster.selector(),
+        cluster_id: match &observed.head {
+            Head::Present(image) => Some(image.cluster_id.clone()),
+            Head::Absent | Head::Unreadable(_) => previous.and_then(|previous| previous.cluster_id.clone()),
+        },
+        bootstrap_servers: listeners.first().map(|listener| listener.bootstrap_servers.clone()),
+        listeners,
+        image: applied.map(|applied| applied.settings.image.clone()),
+        storage: storage(observed, applied),
+    }
+}
+
+/// The API server always lets `spec.storage` go back to this, so it must be a value that the planner accepts.
+fn storage(observed: &Observed, applied: Option<&Applied>) -> Option<Storage> {
+    let bound = observed.claims.values().filter(|claim| claim.bound);
+    let smallest = bound.map(|claim| &claim.storage).min_by_key(|storage| &storage.size)?;
+    Some(applied.map_or(smallest, |applied| &applied.settings.storage).clone())
+}
+
+/// The conditions that are worth an Event: those whose status or reason is new, with the same news told once.
+pub fn news<'a>(previous: Option<&KafkaClusterStatus>, next: &'a KafkaClusterStatus) -> Vec<&'a Condition> {
+    let earlier = previous.map_or(&[][..], |previous| &previous.conditions);
+    let mut news: Vec<&Condition> = Vec::new();
+    for condition in &next.conditions {
+        let known =
+            earlier.iter().any(|earlier| earlier.type_ == condition.type_ && earlier.reason == condition.reason);
+        let has_news = condition.type_ == "Ready" || !condition.message.is_empty();
+        if !known && has_news && news.iter().all(|told| told.reason != condition.reason) {
+            news.push(condition);
+        }
+    }
+    news
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::plan::plan;
+    use crate::testing::{IMAGE, running};
+
+    fn status_at(observed: &Observed, second: i64) -> KafkaClusterStatus {
+        let plan = plan(observed, IMAGE);
+        build(observed, plan.applied.as_ref(), &plan.report, Timestamp::from_second(second).unwrap())
+    }
+
+    #[test]
+    fn time_alone_changes_nothing() {
+        let mut observed = running(json!({}));
+        let first = status_at(&observed, 1);
+        observed.status = Some(first.clone());
+        assert_eq!(status_at(&observed, 2), first);
+        assert!(news(Some(&first), &first).is_empty());
+        assert_eq!(first.bootstrap_servers.as_deref(), Some("demo-bootstrap.shop.svc:9092"));
+        assert_eq!((first.replicas, first.ready_replicas, first.updated_replicas), (3, 3, 3));
+    }
+
+    #[test]
+    fn a_transition_is_dated_and_told_once() {
+        let mut observed = running(json!({}));
+        observed.status = Some(status_at(&observed, 1));
+        observed.pods.remove(&1);
+        let next = status_at(&observed, 2);
+        let dates: Vec<_> =
+            next.conditions.iter().map(|condition| condition.last_transition_time.0.as_second()).collect();
+        assert_eq!(dates, [2, 2, 2, 1]);
+        let told: Vec<_> = news(observed.status.as_ref(), &next).iter().map(|news| news.reason.as_str()).collect();
+        assert_eq!(told, ["BrokersDown"]);
+    }
+
+    #[test]
+    fn it_describes_what_runs_and_not_a_spec_that_is_held_back() {
+        let mut observed = running(json!({}));
+        observed.spec =
+            json!({"image": "new:2", "storage": {"size": "20Gi"}, "listeners": [{"name": "a", "port": 2000}]});
+        let status = json!(status_at(&observed, 1));
+        assert_eq!(status["image"], IMAGE);
+        assert_eq!(status["storage"], json!({"size": "10Gi"}));
+        assert_eq!(status["bootstrapServers"], "demo-bootstrap.shop.svc:9092");
+        assert_eq!(status["updatedReplicas"], 0);
+    }
+}

@@ -1,0 +1,66 @@
+"""What the API server accepts and refuses, before the operator sees it."""
+
+import re
+
+import pytest
+from kube import ROOT, CommandError, kafka_cluster
+
+
+def listener(name="plain", port=9092, **more):
+    return {"name": name, "port": port, **more}
+
+
+@pytest.mark.parametrize(
+    ("name", "spec", "words"),
+    [
+        ("a" * 41, {}, "at most 40"),
+        ("1st", {}, "start with a letter"),
+        ("a.b", {}, "start with a letter"),
+        ("a", {"replicas": 0}, "spec.replicas"),
+        ("a", {"replicas": 101}, "spec.replicas"),
+        ("a", {"replicas": 2, "defaultReplicationFactor": 3}, "lower it, or raise replicas"),
+        ("a", {"defaultReplicationFactor": 2, "minInsyncReplicas": 3}, "minInsyncReplicas cannot be above"),
+        ("a", {"replicas": 1, "minInsyncReplicas": 2}, "minInsyncReplicas cannot be above"),
+        ("a", {"replicas": 5, "minInsyncReplicas": 4}, "minInsyncReplicas cannot be above"),
+        ("a", {"durability": "Memory"}, 'supported values: "Disk", "Replicated"'),
+        ("a", {"image": "two words"}, "spec.image"),
+        ("a", {"storage": {"size": "10GB"}}, "spec.storage.size"),
+        ("a", {"listeners": []}, "spec.listeners"),
+        ("a", {"listeners": [listener("twelve-chars")]}, "spec.listeners[0].name"),
+        ("a", {"listeners": [listener(port=9404)]}, "are taken"),
+        ("a", {"listeners": [listener(), listener("other")]}, "the same port"),
+        ("a", {"listeners": [listener(), listener(port=9094)]}, "Duplicate value"),
+        ("a", {"listeners": [listener(type="LoadBalancer")]}, 'supported values: "Internal"'),
+        ("a", {"listeners": [listener(tls={})]}, 'unknown field "spec.listeners[0].tls"'),
+        ("a", {"pod": {"labels": {"taffrail.io/cluster": "b"}}}, "are the operator's"),
+    ],
+)
+def test_refused(namespace, name, spec, words):
+    with pytest.raises(CommandError, match=re.escape(words)):
+        namespace.apply(kafka_cluster(name, spec), "--dry-run=server")
+
+
+def test_every_field_has_a_default(namespace):
+    manifest = kafka_cluster("a" * 40, {})
+    del manifest["spec"]
+    spec = namespace.apply(manifest, "--dry-run=server")["spec"]
+    assert spec["replicas"] == 3
+    assert spec["storage"] == {"size": "10Gi"}
+    assert spec["listeners"] == [listener(type="Internal")]
+
+
+def test_numbers_may_be_bare(namespace):
+    spec = {"config": {"a": 1, "b": 0.5, "c": True}, "resources": {"limits": {"cpu": 0.5}}, "storage": {"size": 10**10}}
+    assert spec.items() <= namespace.apply(kafka_cluster("a", spec), "--dry-run=server")["spec"].items()
+
+
+def test_volumes_neither_shrink_nor_change_class(demo):
+    with pytest.raises(CommandError, match="volumes cannot shrink"):
+        demo.apply(storage={"size": "1000Mi"})
+    with pytest.raises(CommandError, match="volumes cannot change their class"):
+        demo.apply(storage={"size": "1Gi", "className": "other"})
+
+
+def test_the_examples_are_accepted(namespace):
+    accepted = namespace.kubectl("apply", "--dry-run=server", "-oname", "-f", ROOT / "examples").splitlines()
+    assert len(accepted) == len(list((ROOT / "examples").glob("*.yaml")))
