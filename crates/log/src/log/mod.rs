@@ -1,0 +1,173 @@
+//! One partition's log, as the volume's owner sees it.
+
+mod append;
+mod contents;
+mod progress;
+mod recover;
+mod retention;
+mod truncate;
+
+use std::sync::Arc;
+
+use taffrail_protocol::batch::BatchHeader;
+
+pub(crate) use self::contents::Contents;
+pub use self::contents::EpochStart;
+pub(crate) use self::progress::{Point, Progress, Recorded};
+pub(crate) use self::recover::{Finding, Recovered, recover};
+use crate::catalog::{Record, Snapshot, Trust};
+use crate::dir::LogDir;
+use crate::flush::Flush;
+use crate::read::{Closed, View};
+use crate::segment::Segment;
+use crate::{Damage, LogConfig, LogId, LogReader, ProducerInfo, Result, SequenceCheck};
+
+/// Every change goes through the [`Volume`](crate::Volume).
+pub struct Log {
+    pub(crate) dir: Arc<LogDir>,
+    pub(crate) generation: u64,
+    /// `None` for a log that was found on disk and has not been claimed: nothing is deleted by default settings.
+    pub(crate) config: Option<Arc<LogConfig>>,
+    pub(crate) contents: Contents,
+    pub(crate) high_watermark: i64,
+    /// The last segment takes no more batches.
+    pub(crate) is_sealed: bool,
+    pub(crate) progress: Progress,
+    /// When time alone will next give the log something to do.
+    pub(crate) review_at_ms: i64,
+    /// After a compaction has failed.
+    pub(crate) compact_after_ms: i64,
+    pub(crate) damage: Option<Box<Damage>>,
+    pub(crate) reader: LogReader,
+}
+
+impl Log {
+    pub(crate) fn blank(dir: Arc<LogDir>, generation: u64) -> Self {
+        Self {
+            dir,
+            generation,
+            config: None,
+            contents: Contents::default(),
+            high_watermark: 0,
+            is_sealed: false,
+            progress: Progress::default(),
+            review_at_ms: i64::MAX,
+            compact_after_ms: i64::MIN,
+            damage: None,
+            reader: LogReader::default(),
+        }
+    }
+
+    pub fn id(&self) -> LogId {
+        self.dir.id
+    }
+
+    pub fn start_offset(&self) -> i64 {
+        self.contents.start_offset
+    }
+
+    /// No crash can take the start below this.
+    pub fn durable_start_offset(&self) -> i64 {
+        self.progress.durable_start_offset
+    }
+
+    pub fn end_offset(&self) -> i64 {
+        self.contents.end_offset
+    }
+
+    /// The end of the prefix that would survive a power cut.
+    pub fn synced_offset(&self) -> i64 {
+        self.progress.synced.offset
+    }
+
+    /// Always between the start and the end.
+    pub fn high_watermark(&self) -> i64 {
+        self.high_watermark
+    }
+
+    pub fn last_epoch(&self) -> Option<i32> {
+        self.contents.last_epoch()
+    }
+
+    /// The epochs that wrote the records from the start on. If all records have expired, the last epoch that wrote any.
+    pub fn epochs(&self) -> &[EpochStart] {
+        &self.contents.epochs
+    }
+
+    pub fn size_bytes(&self) -> u64 {
+        self.contents.segments.iter().map(|segment| segment.size_bytes()).sum()
+    }
+
+    pub fn segment_count(&self) -> usize {
+        self.contents.segments.len()
+    }
+
+    pub fn reader(&self) -> LogReader {
+        self.reader.clone()
+    }
+
+    /// In the order of their ids.
+    pub fn producers(&self) -> Vec<ProducerInfo> {
+        self.contents.producers.describe().collect()
+    }
+
+    pub fn check_sequence(&self, header: &BatchHeader) -> SequenceCheck {
+        self.contents.producers.check(header, self.end_offset())
+    }
+
+    /// A damaged log looks empty, and can only be reset or deleted. Until then its files are left as they are.
+    pub fn damage(&self) -> Option<&Damage> {
+        self.damage.as_deref()
+    }
+
+    pub(crate) fn check_usable(&self) -> Result<()> {
+        self.dir.env.check()?;
+        self.damage().map_or(Ok(()), |damage| Err(damage.clone().into()))
+    }
+
+    /// Shows readers the log as it is now, and then retires the segments that have left it.
+    pub(crate) fn publish(&self, gone: &[Arc<Segment>]) {
+        let Contents { segments, start_offset, epochs, .. } = &self.contents;
+        let closed = self.damage().cloned().map(Closed::Damaged);
+        self.reader.publish(View {
+            segments: segments.clone(),
+            start_offset: *start_offset,
+            epochs: epochs.clone(),
+            closed,
+        });
+        gone.iter().for_each(|segment| segment.retire());
+    }
+
+    /// Says whether the start moved.
+    pub(crate) fn advance_start(&mut self, offset: i64) -> bool {
+        if offset.min(self.end_offset()) <= self.start_offset() {
+            return false;
+        }
+        let expired = self.contents.advance_start(offset);
+        self.high_watermark = self.high_watermark.max(self.start_offset());
+        self.publish(&expired);
+        if !expired.is_empty() {
+            self.progress.made_garbage();
+        }
+        true
+    }
+
+    /// What would make everything written so far durable in its own files.
+    pub(crate) fn flush(&self) -> Flush {
+        Flush {
+            dir: self.dir.clone(),
+            files: self.progress.unflushed.iter().map(|unflushed| unflushed.file.clone()).collect(),
+            has_new_files: self.progress.has_new_files(),
+            is_new_log: !self.progress.is_listed,
+        }
+    }
+
+    /// The record for a moment when the log is durable below `synced_offset`.
+    pub(crate) fn record(&self, synced_offset: i64, snapshot: Option<Arc<Snapshot>>) -> Record {
+        // A start beyond what is durable could be beyond the end after a crash.
+        let start_offset =
+            if self.start_offset() <= synced_offset { self.start_offset() } else { self.durable_start_offset() };
+        let (generation, high_watermark) = (self.generation, self.high_watermark);
+        Record { generation, start_offset, high_watermark, synced_offset, trust: Trust::Sound, snapshot }
+    }
+}

@@ -1,0 +1,129 @@
+//! Deleting and resetting logs.
+//!
+//! A deletion is one rename, to a name that holds the log's generation. Recovery takes that name as the end of the
+//! catalog's record, and so of the journal's entries. The directory is therefore removed only after the record.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use super::Volume;
+use crate::catalog::{Change, Snapshot};
+use crate::env::Env;
+use crate::error::if_found;
+use crate::log::Progress;
+use crate::names::Trash;
+use crate::read::{Closed, View};
+use crate::{Error, LogId, Result};
+
+#[derive(Default)]
+pub(super) struct Deletions {
+    /// The rename may not be durable.
+    pub renamed: BTreeSet<Trash>,
+    /// The catalog may still have a record. Includes `renamed`.
+    pub listed: BTreeSet<Trash>,
+    pub removable: BTreeSet<Trash>,
+}
+
+impl Deletions {
+    pub fn synced(&mut self, trash: &[Trash]) {
+        trash.iter().for_each(|trash| _ = self.renamed.remove(trash));
+    }
+
+    pub fn unlisted(&mut self, trash: &[Trash]) {
+        self.synced(trash);
+        self.removable.extend(trash.iter().filter(|trash| self.listed.remove(trash)));
+    }
+}
+
+impl Trash {
+    pub(super) fn unlist(&self) -> Change {
+        Change::Drop { id: self.id, generation: self.generation }
+    }
+
+    pub(super) fn remove(&self, env: &Env) -> Result<()> {
+        let dir = env.root.join(self.to_string());
+        for name in env.attempt("list", &dir, if_found(env.disk.list(&dir)))?.unwrap_or_default() {
+            env.check()?;
+            // What is not a file is not ours, and keeps the directory in place.
+            if let Err(error) = env.disk.remove(&dir.join(&name)) {
+                tracing::warn!(path = %dir.join(name).display(), %error, "cannot remove a deleted log's file");
+            }
+        }
+        if let Err(error) = if_found(env.disk.remove_dir(&dir)) {
+            tracing::warn!(path = %dir.display(), %error, "cannot remove a deleted log's directory");
+        }
+        Ok(())
+    }
+}
+
+impl Volume {
+    /// Frees the id at once. The next sync round makes the deletion durable, which
+    /// [`is_deletion_pending`](Self::is_deletion_pending) shows; a chore removes the files. An unknown id is no error.
+    pub fn delete(&mut self, id: LogId) -> Result<()> {
+        if self.logs.contains_key(&id) {
+            self.discard(id, View { closed: Some(Closed::Deleted), ..View::default() })?;
+            self.logs.remove(&id);
+            self.busy.remove(&id);
+        }
+        Ok(())
+    }
+
+    /// Whether a crash could still bring back a log that was deleted under this id.
+    pub fn is_deletion_pending(&self, id: LogId) -> bool {
+        self.deletions.renamed.range(Trash { id, generation: 0 }..=Trash { id, generation: u64::MAX }).next().is_some()
+    }
+
+    /// Drops everything, damage included, and starts the log again at `start_offset`, durably. Blocks. After a crash
+    /// on the way, or a recoverable error, the log may be empty at offset 0 instead.
+    pub fn reset(&mut self, id: LogId, start_offset: i64, _now_ms: i64) -> Result<()> {
+        let old = self.logs.get(&id).ok_or(Error::UnknownLog(id))?;
+        if start_offset < 0 {
+            return Err(Error::Refused { id, what: format!("a reset to offset {start_offset}") });
+        }
+        if start_offset == 0 && !old.progress.has_dir && !self.is_deletion_pending(id) {
+            return self.env.check();
+        }
+        let (config, reader) = (old.config.clone(), old.reader());
+        self.discard(id, View::default())?;
+        let mut log = self.blank_log(id);
+        (log.config, log.reader) = (config, reader);
+        self.logs.insert(id, Box::new(log));
+
+        let (env, catalog) = (self.env.clone(), self.catalog.clone());
+        let trash: Vec<_> = self.deletions.listed.iter().copied().collect();
+        let log = self.change(id).ok_or(Error::UnknownLog(id))?;
+        env.attempt("create", &log.dir.path, env.disk.create_dir(&log.dir.path))?;
+        log.progress.has_dir = true;
+        log.dir.sync()?;
+        env.sync_dir(&env.root)?;
+        let snapshot = Arc::new(Snapshot { end_offset: start_offset, ..Snapshot::default() });
+        let mut record = log.record(start_offset, Some(snapshot.clone()));
+        (record.start_offset, record.high_watermark) = (start_offset, start_offset);
+        catalog.lock().commit(trash.iter().map(Trash::unlist).chain([Change::Put { id, record }]).collect())?;
+
+        (log.contents.start_offset, log.contents.end_offset, log.high_watermark) =
+            (start_offset, start_offset, start_offset);
+        log.progress = Progress { is_busy: true, ..Progress::settled(snapshot, start_offset, start_offset) };
+        log.publish(&[]);
+        self.deletions.unlisted(&trash);
+        Ok(())
+    }
+
+    /// Moves the log's directory out of the way, and shows its readers `view`.
+    fn discard(&mut self, id: LogId, view: View) -> Result<()> {
+        self.env.check()?;
+        let log = self.logs.get(&id).ok_or(Error::UnknownLog(id))?;
+        let mut generation = log.dir.lock();
+        if log.progress.has_dir {
+            let trash = Trash { id, generation: log.generation };
+            let renamed = self.env.disk.rename(&log.dir.path, &self.env.root.join(trash.to_string()));
+            self.env.attempt("rename", &log.dir.path, if_found(renamed))?;
+            self.deletions.renamed.insert(trash);
+            self.deletions.listed.insert(trash);
+        }
+        *generation = None;
+        log.reader.publish(view);
+        log.contents.segments.iter().for_each(|segment| segment.retire());
+        Ok(())
+    }
+}
