@@ -61,14 +61,15 @@ impl Cell {
             Some(expected) => self.replace(expected, &version, value)?,
             None => self.create(&version, value)?,
         }
+        self.sync(&version).map_err(|cause| StoreError::Unknown(format!("cannot sync {:?}: {cause}", self.dir)))?;
         self.remove_data_before(count);
         Ok(version)
     }
 
-    /// Makes the current version durable, whoever wrote it.
-    pub fn sync(&self) -> io::Result<()> {
-        self.sync_dir(&self.dir)?;
-        self.sync_dir(self.dir.parent().unwrap_or(&self.dir))
+    /// Makes the rename that brought in `version` durable, whoever made it.
+    pub fn sync(&self, version: &Version) -> io::Result<()> {
+        let created = count_of(&version.0) == Some(1);
+        self.sync_dir(self.dir.parent().filter(|_| created).unwrap_or(&self.dir))
     }
 
     fn replace(&self, expected: &Version, version: &Version, value: &[u8]) -> Result<(), StoreError> {
@@ -84,8 +85,7 @@ impl Cell {
         if matches!(renamed, Err(StoreError::Conflict | StoreError::Failed(_))) {
             let _ = fs::remove_file(file(&self.dir, DATA, version));
         }
-        renamed?;
-        self.sync_dir(&self.dir).map_err(|cause| self.unsynced(cause))
+        renamed
     }
 
     /// Renames a complete directory into place, which fails if one with files in it is there.
@@ -99,8 +99,7 @@ impl Cell {
         if renamed.is_err() {
             let _ = fs::remove_dir_all(&staging);
         }
-        renamed?;
-        self.sync().map_err(|cause| self.unsynced(cause))
+        renamed
     }
 
     fn put_data(&self, dir: &Path, version: &Version, value: &[u8]) -> io::Result<()> {
@@ -133,10 +132,6 @@ impl Cell {
             ErrorKind::NotFound | ErrorKind::AlreadyExists | ErrorKind::DirectoryNotEmpty => StoreError::Conflict,
             _ => otherwise(format!("cannot write {:?}: {cause}", self.dir)),
         }
-    }
-
-    fn unsynced(&self, cause: io::Error) -> StoreError {
-        StoreError::Unknown(format!("cannot sync {:?}: {cause}", self.dir))
     }
 }
 

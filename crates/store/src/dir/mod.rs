@@ -84,7 +84,7 @@ impl Root {
         let head = self.head.read()?;
         // Its writer may not have synced the rename yet. A power cut must not take back a head that we acted on.
         if let Some(head) = head.as_ref().filter(|head| self.synced.lock().as_ref() != Some(&head.version)) {
-            self.head.sync()?;
+            self.head.sync(&head.version)?;
             *self.synced.lock() = Some(head.version.clone());
         }
         Ok(head)

@@ -36,6 +36,13 @@ impl FakeApi {
         socket
     }
 
+    /// Answers a list, and begins the watch that follows it.
+    async fn begin_watch(&self, listed: Option<Value>, event: &str) -> TcpStream {
+        let list = json!({"metadata": {"resourceVersion": "1"}, "items": Vec::from_iter(listed)});
+        self.begin_answer(200, &list.to_string()).await;
+        self.begin_answer(200, event).await
+    }
+
     async fn answer<T>(&self, call: impl Future<Output = T>, code: u16, body: &str) -> T {
         tokio::join!(call, async { drop(self.begin_answer(code, body).await) }).0
     }
@@ -45,9 +52,9 @@ fn status(code: u16, reason: &str, details: Value) -> String {
     json!({"kind": "Status", "status": "Failure", "code": code, "reason": reason, "details": details}).to_string()
 }
 
-fn added(data: &str) -> String {
+fn head(data: &str) -> Value {
     let spec = json!({"role": "Head", "sequence": 1, "sizeBytes": 1, "data": data});
-    json!({"type": "ADDED", "object": {"metadata": {"name": "demo", "resourceVersion": "1"}, "spec": spec}}).to_string()
+    json!({"metadata": {"name": "demo", "resourceVersion": "1"}, "spec": spec})
 }
 
 async fn skip_ahead(time: std::time::Duration) {
@@ -83,16 +90,18 @@ async fn a_failed_write_is_never_reported_as_definite() {
 #[tokio::test]
 async fn a_watch_outlives_errors_broken_connections_and_silence() {
     let (api, store) = FakeApi::start().await;
-    let mut heads = store.watch_head().map(|head| head.unwrap().value);
-    let (head, _silent) = tokio::join!(heads.next(), async {
+    let mut heads = store.watch_head().map(|head| head.map(|head| head.value));
+    let (first, _silent) = tokio::join!(heads.next(), async {
         api.begin_answer(503, "starting").await;
-        api.begin_answer(200, &format!(r#"{{"type":"ERROR","object":{}}}"#, status(410, "Expired", json!({})))).await;
-        api.begin_answer(200, "nonsense").await;
+        api.begin_watch(None, &format!(r#"{{"type":"ERROR","object":{}}}"#, status(410, "Expired", json!({})))).await;
+        api.begin_watch(None, "nonsense").await;
         drop(api.next_request().await);
-        api.begin_answer(200, &added("MQ==")).await
+        api.begin_watch(None, &json!({"type": "ADDED", "object": head("MQ==")}).to_string()).await
     });
-    assert_eq!(head.unwrap(), "1");
+    assert_eq!(first, Some(Some("1".into())));
 
+    // The head changes unseen, and then goes unseen.
     skip_ahead(seconds(66)).await;
-    assert_eq!(api.answer(heads.next(), 200, &added("Mg==")).await.unwrap(), "2");
+    assert_eq!(tokio::join!(heads.next(), api.begin_watch(Some(head("Mg==")), "")).0, Some(Some("2".into())));
+    assert_eq!(tokio::join!(heads.next(), api.begin_watch(None, "")).0, Some(None));
 }

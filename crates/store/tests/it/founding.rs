@@ -84,6 +84,19 @@ async fn one_volume_with_data_prevents_a_new_cluster() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_waiting_broker_says_whom_it_waits_for() {
+    let log = tempfile::NamedTempFile::new().unwrap();
+    // Global, since tracing caches for all threads whether anybody listens. Other tests log here too.
+    tracing_subscriber::fmt().with_writer(log.reopen().unwrap()).init();
+    let store = Arc::new(MemoryStore::new());
+    let _running = LeaseKeeper::start(store.clone(), 3, "three", VolumeNote::Cluster(CLUSTER), seconds(6));
+    let waiting = join_all([0, 2].map(|broker| await_head(store.clone(), blank(broker, Some(4)))));
+    assert!(timeout(seconds(1), waiting).await.is_err());
+    let expected = r#"from broker 1, broker 3 (its volume holds "cluster AAAAAAAAAAAAAAAAAAAAwQ")"#;
+    assert!(String::from_utf8_lossy(&std::fs::read(log.path()).unwrap()).contains(expected));
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_volume_joins_only_its_own_cluster() {
     let store = founded().await;
     let holding = |cluster| Founding { volume_cluster_id: Some(cluster), ..blank(0, Some(3)) };

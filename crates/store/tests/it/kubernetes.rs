@@ -71,13 +71,26 @@ impl Space {
     }
 }
 
-async fn install_crd(admin: &Client) {
+/// Whether it was missing.
+async fn install_crd(admin: &Client) -> bool {
     let crds = Api::<CustomResourceDefinition>::all(admin.clone());
-    match crds.create(&Default::default(), &KafkaMetadata::crd()).await {
-        Err(kube::Error::Api(status)) if status.is_already_exists() => {}
-        created => drop(created.unwrap()),
-    }
+    let installed = match crds.create(&Default::default(), &KafkaMetadata::crd()).await {
+        Err(kube::Error::Api(status)) if status.is_already_exists() => false,
+        created => created.map(|_| true).unwrap(),
+    };
     until(async || Api::<KafkaMetadata>::all(admin.clone()).list_metadata(&Default::default()).await.is_ok()).await;
+    installed
+}
+
+/// Helm refuses to install over a definition that it does not own. One that others have begun to use stays.
+async fn remove_crd(space: &Space) {
+    let crds = Api::<CustomResourceDefinition>::all(space.admin.clone());
+    let objects = Api::<KafkaMetadata>::all(space.admin.clone()).list_metadata(&Default::default()).await.unwrap();
+    let unclaimed = crds.get(KafkaMetadata::crd_name()).await.unwrap().labels().is_empty();
+    if unclaimed && objects.iter().all(|object| object.namespace().as_ref() == Some(&space.name)) {
+        crds.delete(KafkaMetadata::crd_name(), &Default::default()).await.unwrap();
+        until(async || crds.get_opt(KafkaMetadata::crd_name()).await.unwrap().is_none()).await;
+    }
 }
 
 #[tokio::test]
@@ -86,7 +99,7 @@ async fn the_kubernetes_store_keeps_the_contract() {
     assert!(std::env::var_os("KUBECONFIG").is_some(), "set KUBECONFIG to the cluster to test on");
     let config = Config::from_kubeconfig(&Default::default()).await.unwrap();
     let admin = Client::try_from(config.clone()).unwrap();
-    install_crd(&admin).await;
+    let installed_crd = install_crd(&admin).await;
     let namespaces = Api::<Namespace>::all(admin.clone());
     let namespace = serde_json::from_value(json!({"metadata": {"generateName": "taffrail-store-"}})).unwrap();
     let name = namespaces.create(&Default::default(), &namespace).await.unwrap().name_any();
@@ -102,6 +115,9 @@ async fn the_kubernetes_store_keeps_the_contract() {
     });
     let checked = checks.catch_unwind().await;
     namespaces.delete(&space.name, &Default::default()).await.unwrap();
+    if installed_crd {
+        remove_crd(&space).await;
+    }
     checked.unwrap_or_else(|panic| std::panic::resume_unwind(panic));
 }
 

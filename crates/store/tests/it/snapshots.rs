@@ -2,7 +2,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use taffrail_metadata::Record;
-use taffrail_store::{ChunkName, Halt, Link, MemoryStore, ReadError, Store, create_head, read_image};
+use taffrail_store::{ChunkName, Halt, Link, MemoryStore, ReadError, Store, SwapFault, create_head, read_image};
 use tokio::time::sleep;
 use uuid::Uuid;
 
@@ -76,7 +76,7 @@ async fn a_reader_that_misses_a_chunk_reads_the_head_again() {
 #[tokio::test(start_paused = true)]
 async fn a_first_swap_may_be_large_and_may_be_tried_twice() {
     let store = MemoryStore::new();
-    store.spoil_next_swap(taffrail_store::SwapFault::RequestLost);
+    store.spoil_next_swap(SwapFault::RequestLost);
     assert!(create_head(&store, "a", CLUSTER, vec![noise(1, 40_000)]).await.is_err());
     create_head(&store, "a", CLUSTER, vec![noise(1, 40_000)]).await.unwrap();
     assert_eq!(read_image(&store).await.unwrap().unwrap().broker_configs.len(), 1);
