@@ -1,0 +1,20 @@
+//! The Taffrail broker.
+//!
+//! [`replica`] and [`controller`] decide; they are state machines without I/O or a clock. `net`, `peer` and `api`
+//! move bytes for them, `node` starts and stops one broker, and [`launch`] is the command line.
+
+pub mod api;
+mod broker;
+pub mod clock;
+pub mod controller;
+mod data_dir;
+mod http;
+pub mod launch;
+mod metrics;
+mod net;
+mod node;
+mod peer;
+mod producer_ids;
+pub mod replica;
+mod settings;
+mod vigil;

@@ -123,10 +123,14 @@ impl Image {
     }
 
     pub fn health(&self) -> Health {
+        self.health_of(|_| true)
+    }
+
+    pub fn health_of(&self, counts: impl Fn(&Partition) -> bool) -> Health {
         let mut health = Health::default();
         for topic in self.topics.values() {
             let configured = self.configured_min_isr(&topic.configs);
-            for partition in &topic.partitions {
+            for partition in topic.partitions.iter().filter(|partition| counts(partition)) {
                 health.offline += usize::from(partition.leader.is_none());
                 health.under_min_isr += usize::from(partition.isr.len() < partition.min_isr(configured));
                 health.under_replicated += usize::from(partition.isr.len() < partition.replication_factor());

@@ -74,9 +74,12 @@ pub(crate) fn add(list: &mut BrokerList, broker: BrokerId) {
     }
 }
 
+pub fn default_min_isr(replication_factor: usize) -> usize {
+    if replication_factor >= 3 { 2 } else { 1 }
+}
+
 fn min_isr_for(replication_factor: usize, configured: Option<usize>) -> usize {
-    let default = if replication_factor >= 3 { 2 } else { 1 };
-    configured.unwrap_or(default).min(replication_factor).max(1)
+    configured.unwrap_or(default_min_isr(replication_factor)).min(replication_factor).max(1)
 }
 
 impl Partition {

@@ -66,6 +66,12 @@ const GROUPS: &[Setting] = &[
     ),
     Setting::new("group.consumer.heartbeat.interval.ms", POSITIVE, "5000", "How often members of a group heartbeat."),
     Setting::new("group.consumer.max.size", Int { min: 1, max: 100_000 }, "10000", "Members of a consumer group."),
+    Setting::new(
+        "group.consumer.migration.policy",
+        OneOf(&["bidirectional", "upgrade", "downgrade", "disabled"]),
+        "bidirectional",
+        "Which ways a group with members may move between the classic and the consumer protocol.",
+    ),
     Setting::new("group.consumer.session.timeout.ms", POSITIVE, "45000", "Remove a member that is silent this long."),
     Setting::new(
         "group.initial.rebalance.delay.ms",
@@ -73,6 +79,7 @@ const GROUPS: &[Setting] = &[
         "3000",
         "How long an empty classic group waits for more members before it assigns.",
     ),
+    Setting::new("group.max.groups.per.partition", POSITIVE, "20000", "Groups in one partition of __consumer_offsets."),
     Setting::new("group.max.session.timeout.ms", POSITIVE, "1800000", "The longest session a classic member may ask."),
     Setting::new("group.max.size", Int { min: 1, max: 100_000 }, "10000", "Members of a classic group."),
     Setting::new(
@@ -128,7 +135,7 @@ const PROCESS: &[Setting] = &[
     Setting::unset(
         "peer.listener",
         Text,
-        "The host:port to bind for other brokers. Unset: a free port on the first listener's host.",
+        "The host:port to bind for other brokers. Unset: a free port on loopback, or 9091 on Kubernetes.",
     )
     .scope(Scope::Reserved),
     Setting::new("socket.request.max.bytes", Kind::int(1024), "104857600", "The largest request.").scope(Scope::Broker),

@@ -1,0 +1,29 @@
+use taffrail_protocol::ErrorCode;
+use taffrail_protocol::messages::list_config_resources::{
+    ConfigResource, ListConfigResourcesRequest, ListConfigResourcesResponse,
+};
+
+use super::describe_configs::{BROKER_RESOURCE, TOPIC_RESOURCE};
+use super::{Call, Serve};
+
+/// Broker loggers, client metrics and groups: Kafka has configs for these, and we have none to list.
+const OTHER_RESOURCES: [i8; 3] = [8, 16, 32];
+
+impl Serve for ListConfigResourcesRequest {
+    /// Version 0 lists only client metrics subscriptions.
+    const SERVED: std::ops::RangeInclusive<i16> = 1..=1;
+
+    async fn serve(self, call: Call) -> ListConfigResourcesResponse {
+        let known = |kind: &i8| [TOPIC_RESOURCE, BROKER_RESOURCE].contains(kind) || OTHER_RESOURCES.contains(kind);
+        if !self.resource_types.iter().all(known) {
+            return ListConfigResourcesResponse { error_code: ErrorCode::UNSUPPORTED_VERSION, ..Default::default() };
+        }
+        let image = &call.broker().hosted().image;
+        let topics = image.topic_ids.keys().map(|name| (TOPIC_RESOURCE, name.clone()));
+        let brokers = image.unfenced_brokers().map(|(id, _)| (BROKER_RESOURCE, id.to_string()));
+        let kinds: std::collections::BTreeSet<i8> = self.resource_types.into_iter().collect();
+        let wanted = topics.chain(brokers).filter(|(kind, _)| kinds.is_empty() || kinds.contains(kind));
+        let listed = wanted.map(|(resource_type, resource_name)| ConfigResource { resource_name, resource_type });
+        ListConfigResourcesResponse { config_resources: listed.collect(), ..Default::default() }
+    }
+}

@@ -1,0 +1,135 @@
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use taffrail_metadata::config::Configs;
+use taffrail_metadata::proposals::{self, Layout};
+use taffrail_metadata::{Image, Topic, check_topic_name, is_internal_topic};
+use taffrail_protocol::ErrorCode;
+use taffrail_protocol::messages::metadata::{
+    MetadataRequest, MetadataResponse, MetadataResponseBroker, MetadataResponsePartition, MetadataResponseTopic,
+};
+use uuid::Uuid;
+
+use super::admin::{Mode, change_each};
+use super::create_topics::new_topic_id;
+use super::lookup::{CLUSTER_OPERATIONS, TOPIC_OPERATIONS, TopicRef, admin_broker, node, offline_replicas};
+use super::{Call, Serve};
+
+/// Short, because the connection's later answers wait behind this one. The client asks again.
+const AUTO_CREATE_TIMEOUT: Duration = Duration::from_millis(500);
+const MAX_AUTO_CREATED_PER_REQUEST: usize = 1_000;
+
+fn describe(image: &Image, listener: &str, topic: &Topic) -> MetadataResponseTopic {
+    let reachable = |id| image.brokers.get(&id).is_some_and(|b| b.registration.listeners.contains_key(listener));
+    let partitions = topic.partitions_by_id().map(|(id, partition)| {
+        let (error_code, leader_id) = match partition.leader {
+            Some(leader) if reachable(leader) => (ErrorCode::NONE, leader),
+            Some(_) => (ErrorCode::LISTENER_NOT_FOUND, -1),
+            None => (ErrorCode::LEADER_NOT_AVAILABLE, -1),
+        };
+        MetadataResponsePartition {
+            error_code,
+            partition_index: id.index,
+            leader_id,
+            leader_epoch: partition.leader_epoch,
+            replica_nodes: partition.replicas.to_vec(),
+            isr_nodes: partition.isr.to_vec(),
+            offline_replicas: offline_replicas(image, partition),
+        }
+    });
+    MetadataResponseTopic {
+        name: Some(topic.name.clone()),
+        topic_id: topic.id,
+        is_internal: is_internal_topic(&topic.name),
+        partitions: partitions.collect(),
+        ..Default::default()
+    }
+}
+
+/// Creates the topics that are missing, and says why for those that it could not.
+async fn auto_create(call: &Call, asked: &[TopicRef]) -> BTreeMap<TopicRef, ErrorCode> {
+    let image = call.broker().hosted().image.clone();
+    let creatable = |topic: &&TopicRef| {
+        matches!(topic, TopicRef::Name(name)
+            if image.topic_named(name).is_none() && check_topic_name(name).is_ok() && !is_internal_topic(name))
+    };
+    let missing: Vec<TopicRef> = asked.iter().filter(creatable).take(MAX_AUTO_CREATED_PER_REQUEST).cloned().collect();
+    if missing.is_empty() || !image.flag("auto.create.topics.enable") {
+        return BTreeMap::new();
+    }
+    let create = |image: &Image, (topic, id): &(TopicRef, Uuid)| match topic {
+        TopicRef::Name(name) => {
+            let layout = Layout::Counts { partitions: None, replication_factor: None };
+            proposals::create_topic(image, *id, name, &layout, &Configs::new())
+        }
+        TopicRef::Id(_) => Ok(Vec::new()),
+    };
+    let items = missing.iter().map(|topic| Ok((topic.clone(), new_topic_id()))).collect();
+    let results = change_each(call.broker(), items, Mode::Apply, AUTO_CREATE_TIMEOUT, create, |_, _| ()).await;
+    let code = |result: Result<(), super::admin::Failure>| match result.map_err(|failure| failure.code) {
+        Err(ErrorCode::TOPIC_ALREADY_EXISTS | ErrorCode::REQUEST_TIMED_OUT | ErrorCode::THROTTLING_QUOTA_EXCEEDED)
+        | Ok(()) => ErrorCode::LEADER_NOT_AVAILABLE,
+        Err(code) => code,
+    };
+    missing.into_iter().zip(results.into_iter().map(code)).collect()
+}
+
+fn missing(topic: &TopicRef, error_code: ErrorCode) -> MetadataResponseTopic {
+    match topic {
+        TopicRef::Name(name) => MetadataResponseTopic {
+            error_code: check_topic_name(name).map_or(ErrorCode::INVALID_TOPIC_EXCEPTION, |()| error_code),
+            name: Some(name.to_string()),
+            ..Default::default()
+        },
+        TopicRef::Id(id) => MetadataResponseTopic { error_code, name: None, topic_id: *id, ..Default::default() },
+    }
+}
+
+impl Serve for MetadataRequest {
+    async fn serve(self, call: Call) -> MetadataResponse {
+        // Version 0 has no null, and asks for all topics with an empty list.
+        let asked: Option<Vec<TopicRef>> = self.topics.filter(|t| call.version() > 0 || !t.is_empty()).map(|topics| {
+            let mut seen = BTreeSet::new();
+            let refs = topics.into_iter().map(|topic| match topic.topic_id.is_nil() {
+                true => TopicRef::Name(topic.name.unwrap_or_default().into()),
+                false => TopicRef::Id(topic.topic_id),
+            });
+            refs.filter(|topic| seen.insert(topic.clone())).collect()
+        });
+        let not_created = match &asked {
+            Some(asked) if self.allow_auto_topic_creation => auto_create(&call, asked).await,
+            _ => BTreeMap::new(),
+        };
+        let (image, listener) = (&call.broker().hosted().image, &*call.client.listener);
+        let answer = |topic: &TopicRef| match topic.find(image) {
+            Ok(found) => describe(image, listener, found),
+            Err(code) => missing(topic, not_created.get(topic).copied().unwrap_or(code)),
+        };
+        let mut topics: Vec<MetadataResponseTopic> = match asked {
+            Some(asked) => asked.iter().map(answer).collect(),
+            None => image.topic_ids.values().map(|id| answer(&TopicRef::Id(*id))).collect(),
+        };
+        if self.include_topic_authorized_operations {
+            topics.iter_mut().for_each(|topic| topic.topic_authorized_operations = TOPIC_OPERATIONS);
+        }
+        let brokers = image.unfenced_brokers().filter_map(|(id, _)| node(image, listener, id));
+        MetadataResponse {
+            brokers: brokers
+                .map(|node| MetadataResponseBroker {
+                    node_id: node.id,
+                    host: node.host,
+                    port: node.port,
+                    rack: node.rack,
+                })
+                .collect(),
+            cluster_id: Some(image.cluster_id_text()),
+            controller_id: admin_broker(image, listener),
+            topics,
+            cluster_authorized_operations: match self.include_cluster_authorized_operations {
+                true => CLUSTER_OPERATIONS,
+                false => i32::MIN,
+            },
+            ..Default::default()
+        }
+    }
+}

@@ -1,0 +1,179 @@
+//! Kafka's APIs, one file each.
+
+mod admin;
+mod alter_configs;
+mod alter_partition_reassignments;
+mod api_versions;
+mod create_partitions;
+mod create_topics;
+mod delete_records;
+mod delete_topics;
+mod describe_cluster;
+mod describe_configs;
+mod describe_log_dirs;
+mod describe_producers;
+mod describe_topic_partitions;
+mod elect_leaders;
+mod fetch;
+mod fetch_session;
+mod incremental_alter_configs;
+mod init_producer_id;
+mod list_config_resources;
+mod list_offsets;
+mod list_partition_reassignments;
+mod lookup;
+mod metadata;
+mod offset_for_leader_epoch;
+mod produce;
+
+use std::io;
+use std::net::SocketAddr;
+use std::ops::RangeInclusive;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use futures::FutureExt;
+use futures::future::BoxFuture;
+use taffrail_log::Slice;
+use taffrail_protocol::{Part, Request, RequestHeader, decode_request, encode_response, messages as m};
+
+use crate::broker::Broker;
+use crate::net::Chunk;
+
+/// Every API that this broker serves.
+pub static APIS: &[Api] = &[
+    produce::API,
+    fetch::API,
+    Api::of::<m::list_offsets::ListOffsetsRequest>(),
+    Api::of::<m::metadata::MetadataRequest>(),
+    Api::of::<m::api_versions::ApiVersionsRequest>(),
+    Api::of::<m::create_topics::CreateTopicsRequest>(),
+    Api::of::<m::delete_topics::DeleteTopicsRequest>(),
+    Api::of::<m::delete_records::DeleteRecordsRequest>(),
+    Api::of::<m::init_producer_id::InitProducerIdRequest>(),
+    Api::of::<m::offset_for_leader_epoch::OffsetForLeaderEpochRequest>(),
+    Api::of::<m::describe_configs::DescribeConfigsRequest>(),
+    Api::of::<m::alter_configs::AlterConfigsRequest>(),
+    Api::of::<m::describe_log_dirs::DescribeLogDirsRequest>(),
+    Api::of::<m::create_partitions::CreatePartitionsRequest>(),
+    Api::of::<m::elect_leaders::ElectLeadersRequest>(),
+    Api::of::<m::incremental_alter_configs::IncrementalAlterConfigsRequest>(),
+    Api::of::<m::alter_partition_reassignments::AlterPartitionReassignmentsRequest>(),
+    Api::of::<m::list_partition_reassignments::ListPartitionReassignmentsRequest>(),
+    Api::of::<m::describe_cluster::DescribeClusterRequest>(),
+    Api::of::<m::describe_producers::DescribeProducersRequest>(),
+    Api::of::<m::list_config_resources::ListConfigResourcesRequest>(),
+    Api::of::<m::describe_topic_partitions::DescribeTopicPartitionsRequest>(),
+];
+
+/// An answer to come: the bytes to send, if any, or the reason to close the connection.
+pub type Pending = BoxFuture<'static, io::Result<Vec<Chunk>>>;
+
+/// The handler of one API.
+///
+/// The future first runs when all earlier requests of the connection are answered, so it sees what they did. Work
+/// that should overlap with theirs goes before the future, where it runs as the request arrives.
+trait Serve: Request {
+    const SERVED: RangeInclusive<i16> = Self::VERSIONS;
+
+    fn serve(self, call: Call) -> impl Future<Output = Self::Response> + Send + 'static;
+}
+
+pub struct Api {
+    pub key: i16,
+    pub name: &'static str,
+    pub versions: RangeInclusive<i16>,
+    start: Start,
+}
+
+enum Start {
+    Now(fn(&Arc<Client>, Bytes) -> io::Result<Pending>),
+    /// It may have to wait for memory, and the next request must wait with it.
+    Produce,
+}
+
+impl Api {
+    const fn of<R: Serve>() -> Self {
+        Self { key: R::KEY, name: R::NAME, versions: R::SERVED, start: Start::Now(start_served::<R>) }
+    }
+}
+
+/// What lasts as long as a connection.
+pub struct Client {
+    pub broker: Arc<Broker>,
+    /// The name of the listener that it came through, which decides the addresses that it is told.
+    pub listener: Arc<str>,
+    pub address: SocketAddr,
+    fetching: tokio::sync::Mutex<fetch::Fetching>,
+}
+
+impl Client {
+    pub fn new(broker: Arc<Broker>, listener: Arc<str>, address: SocketAddr) -> Self {
+        Self { broker, listener, address, fetching: Default::default() }
+    }
+}
+
+/// One request's surroundings.
+struct Call {
+    client: Arc<Client>,
+    header: RequestHeader,
+}
+
+impl Call {
+    fn decode<R: Request>(client: &Arc<Client>, frame: Bytes) -> io::Result<(Self, R)> {
+        let (header, request) = decode_request(frame).map_err(|error| bad_request(format!("{}: {error}", R::NAME)))?;
+        Ok((Self { client: client.clone(), header }, request))
+    }
+
+    fn broker(&self) -> &Arc<Broker> {
+        &self.client.broker
+    }
+
+    fn version(&self) -> i16 {
+        self.header.api_version
+    }
+}
+
+/// `files` holds the response's external records, by token.
+fn encode<R: Request>(correlation_id: i32, version: i16, response: &R::Response, files: Vec<Slice>) -> Vec<Chunk> {
+    let mut files: Vec<Option<Slice>> = files.into_iter().map(Some).collect();
+    let chunk = |part| match part {
+        Part::Bytes(bytes) => Some(Chunk::Bytes(bytes)),
+        Part::External { token, .. } => files.get_mut(token)?.take().map(Chunk::File),
+    };
+    encode_response::<R>(correlation_id, version, response).into_parts().into_iter().filter_map(chunk).collect()
+}
+
+fn bad_request(message: String) -> io::Error {
+    io::Error::new(io::ErrorKind::InvalidData, message)
+}
+
+fn start_served<R: Serve>(client: &Arc<Client>, frame: Bytes) -> io::Result<Pending> {
+    // What a handler keeps of a request must not pin the whole receive buffer.
+    let (call, request) = Call::decode::<R>(client, Bytes::copy_from_slice(&frame))?;
+    let (correlation_id, version) = (call.header.correlation_id, call.version());
+    Ok(request.serve(call).map(move |response| Ok(encode::<R>(correlation_id, version, &response, Vec::new()))).boxed())
+}
+
+/// How much of a request stays in memory until it is answered.
+pub fn held_bytes(frame: &[u8]) -> usize {
+    if RequestHeader::peek(frame).is_ok_and(|(key, ..)| key == produce::API.key) { 0 } else { frame.len() }
+}
+
+pub async fn start(client: &Arc<Client>, frame: Bytes) -> io::Result<Pending> {
+    let (key, version, correlation_id) = RequestHeader::peek(&frame).map_err(|error| bad_request(error.to_string()))?;
+    let Some((position, api)) = APIS.iter().enumerate().find(|(_, api)| api.key == key) else {
+        return Err(bad_request(format!("the API with key {key} is not served")));
+    };
+    client.broker.metrics.count_request(position);
+    if !api.versions.contains(&version) {
+        return match key {
+            m::api_versions::ApiVersionsRequest::KEY => Ok(api_versions::refuse(correlation_id)),
+            _ => Err(bad_request(format!("version {version} of {} is not served", api.name))),
+        };
+    }
+    match api.start {
+        Start::Now(start) => start(client, frame),
+        Start::Produce => produce::start(client, frame).await,
+    }
+}

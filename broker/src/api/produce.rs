@@ -1,0 +1,170 @@
+//! Produce: validates each partition's batch here, and hands them to the engine as the request arrives.
+
+use std::io;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use futures::FutureExt;
+use taffrail_metadata::config::TopicConfig;
+use taffrail_metadata::{PartitionId, Topic, TopicId, is_internal_topic};
+use taffrail_protocol::batch::{self, Batch, Compression, Rules};
+use taffrail_protocol::messages::produce::{
+    BatchIndexAndErrorMessage, LeaderIdAndEpoch, NodeEndpoint, PartitionProduceResponse, ProduceRequest,
+    ProduceResponse, TopicProduceResponse,
+};
+use taffrail_protocol::{ErrorCode, RecordSet, Request};
+
+use super::lookup::LeaderHints;
+use super::{Api, Call, Client, Pending, Start, encode};
+use crate::clock;
+use crate::replica::{Acks, Hosted, Outcome, Write};
+
+/// From v0, though v3 is the first that is served: librdkafka turns its codecs off if the range starts later.
+pub(super) const API: Api =
+    Api { key: ProduceRequest::KEY, name: ProduceRequest::NAME, versions: 0..=13, start: Start::Produce };
+
+const FIRST_SERVED_VERSION: i16 = 3;
+const FIRST_ZSTD_VERSION: i16 = 7;
+const FIRST_TOPIC_ID_VERSION: i16 = 13;
+/// The most that one batch may decompress to.
+const MAX_DECOMPRESSED_BYTES: usize = 64 << 20;
+
+type Checked<T> = Result<T, Box<PartitionProduceResponse>>;
+
+fn refusal(error_code: ErrorCode, message: impl Into<String>) -> Box<PartitionProduceResponse> {
+    let error_message = Some(message.into());
+    Box::new(PartitionProduceResponse { error_code, error_message, base_offset: -1, ..Default::default() })
+}
+
+fn rules(config: &TopicConfig) -> Rules {
+    let now_ms = clock::wall_ms();
+    let earliest_ms = match config.timestamp_before_max_ms {
+        i64::MAX => i64::MIN,
+        limit_ms => now_ms.saturating_sub(limit_ms),
+    };
+    let allowed_ms = earliest_ms..=now_ms.saturating_add(config.timestamp_after_max_ms);
+    Rules {
+        max_batch_bytes: config.max_message_bytes,
+        max_decompressed_bytes: MAX_DECOMPRESSED_BYTES.max(config.max_message_bytes),
+        require_keys: config.compact,
+        timestamps_ms: if config.log_append_time { i64::MIN..=i64::MAX } else { allowed_ms },
+    }
+}
+
+fn check_request(acks: i16, version: i16) -> Checked<()> {
+    if version < FIRST_SERVED_VERSION {
+        return Err(refusal(ErrorCode::UNSUPPORTED_VERSION, "message formats v0 and v1 are not supported"));
+    }
+    if !(-1..=1).contains(&acks) {
+        return Err(refusal(ErrorCode::INVALID_REQUIRED_ACKS, format!("acks must be -1, 0 or 1, not {acks}")));
+    }
+    Ok(())
+}
+
+fn prepare(hosted: &Hosted, topic: Option<&Topic>, index: i32, records: Bytes, version: i16) -> Checked<Write> {
+    let Some((topic, config)) = topic.and_then(|topic| Some((topic, &hosted.topics.get(&topic.id)?.config))) else {
+        // The engine refuses it, and remembers that for the producer's next batch.
+        let partition = PartitionId { topic: TopicId::nil(), index };
+        return match Batch::split(records).next() {
+            Some(Ok(batch)) => Ok(Write { partition, batch, leader_epoch: None }),
+            _ => Err(refusal(ErrorCode::UNKNOWN_TOPIC_OR_PARTITION, "there is no such topic")),
+        };
+    };
+    if is_internal_topic(&topic.name) {
+        return Err(refusal(ErrorCode::INVALID_TOPIC_EXCEPTION, format!("only brokers write to {}", topic.name)));
+    }
+    let batch = batch::validate(records, &rules(config)).map_err(|error| {
+        let mut refused = refusal(error.code(), error.to_string());
+        refused.record_errors.extend(error.record_index().map(|batch_index| BatchIndexAndErrorMessage {
+            batch_index,
+            batch_index_error_message: Some(error.to_string()),
+        }));
+        refused
+    })?;
+    if batch.header.compression() == Compression::Zstd && version < FIRST_ZSTD_VERSION {
+        return Err(refusal(ErrorCode::UNSUPPORTED_COMPRESSION_TYPE, "zstd needs version 7 of Produce"));
+    }
+    if batch.header.is_transactional() {
+        return Err(refusal(ErrorCode::INVALID_TXN_STATE, "transactions are not supported"));
+    }
+    Ok(Write { partition: PartitionId { topic: topic.id, index }, batch, leader_epoch: None })
+}
+
+pub(super) async fn start(client: &Arc<Client>, frame: Bytes) -> io::Result<Pending> {
+    let size_bytes = frame.len();
+    let (call, request) = Call::decode::<ProduceRequest>(client, frame)?;
+    let (broker, version) = (&client.broker, call.version());
+    let hosted = broker.hosted();
+    let mut response = ProduceResponse::default();
+    // `written` says where in the response each write's outcome goes.
+    let (mut writes, mut written) = (Vec::new(), Vec::new());
+    for data in request.topic_data {
+        let topic = match version {
+            FIRST_TOPIC_ID_VERSION.. => hosted.image.topics.get(&data.topic_id),
+            _ => hosted.image.topic_named(&data.name),
+        };
+        let mut partition_responses = Vec::with_capacity(data.partition_data.len());
+        for partition in data.partition_data {
+            let (index, records) = (partition.index, partition.records.and_then(RecordSet::into_bytes));
+            let prepared = check_request(request.acks, version)
+                .and_then(|()| prepare(&hosted, topic.map(Arc::as_ref), index, records.unwrap_or_default(), version));
+            let mut answer = PartitionProduceResponse::default();
+            match prepared {
+                Ok(write) => {
+                    written.push((response.responses.len(), partition_responses.len(), write.partition));
+                    if write.batch.header.compression() != Compression::None {
+                        tokio::task::yield_now().await;
+                    }
+                    writes.push(write);
+                }
+                Err(refused) => {
+                    answer = *refused;
+                    // Finding a batch bad can take as long as finding it good.
+                    tokio::task::yield_now().await;
+                }
+            }
+            partition_responses.push(PartitionProduceResponse { index, ..answer });
+        }
+        response.responses.push(TopicProduceResponse { name: data.name, topic_id: data.topic_id, partition_responses });
+    }
+    let acks = if request.acks == -1 { Acks::All } else { Acks::Leader };
+    let outcomes = broker.engine.write(writes, size_bytes, acks, request.timeout_ms.max(0) as u64).await;
+    let answer = async move {
+        fill_in(&mut response, &call, written, outcomes.await);
+        if request.acks != 0 {
+            return Ok(encode::<ProduceRequest>(call.header.correlation_id, version, &response, Vec::new()));
+        }
+        // Closing is the only way to make a producer that reads no answers refresh its metadata.
+        let mut errors = response.responses.iter().flat_map(|topic| &topic.partition_responses).map(|p| p.error_code);
+        match errors.find(|code| *code != ErrorCode::NONE) {
+            Some(code) => Err(io::Error::other(format!("a write with acks=0 failed with {code}"))),
+            None => Ok(Vec::new()),
+        }
+    };
+    Ok(answer.boxed())
+}
+
+fn fill_in(
+    response: &mut ProduceResponse,
+    call: &Call,
+    written: Vec<(usize, usize, PartitionId)>,
+    outcomes: Vec<Outcome>,
+) {
+    let image = &call.broker().hosted().image;
+    let mut hints = LeaderHints::default();
+    for ((topic, position, id), outcome) in written.into_iter().zip(outcomes) {
+        let answer = &mut response.responses[topic].partition_responses[position];
+        let unknown_id = id.topic.is_nil() && call.version() >= FIRST_TOPIC_ID_VERSION;
+        answer.error_code = if unknown_id { ErrorCode::UNKNOWN_TOPIC_ID } else { outcome.error };
+        answer.base_offset = outcome.base_offset;
+        answer.log_append_time_ms = outcome.log_append_time_ms;
+        answer.log_start_offset = outcome.log_start_offset;
+        if let Some((leader_id, leader_epoch)) = hints.hint(image, id, outcome.error) {
+            answer.current_leader = LeaderIdAndEpoch { leader_id, leader_epoch };
+        }
+    }
+    let nodes = hints.nodes(image, &call.client.listener);
+    response.node_endpoints = nodes
+        .map(|node| NodeEndpoint { node_id: node.id, host: node.host, port: node.port, rack: node.rack })
+        .collect();
+}

@@ -1,0 +1,110 @@
+//! A broker's data directory: who it belongs to, and the lock that keeps a second process out (rule 14).
+//!
+//! It holds `volume.json`, `metadata/` with the local copy of the image, and `logs/`.
+
+use std::fs::{self, File, TryLockError};
+use std::io::{ErrorKind, Write};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context as _, Result, bail, ensure};
+use serde::{Deserialize, Serialize};
+use taffrail_metadata::BrokerId;
+use uuid::Uuid;
+
+const IDENTITY_FILE: &str = "volume.json";
+const IDENTITY_DRAFT: &str = "volume.json.tmp";
+const IDENTITY_VERSION: u32 = 1;
+
+/// `volume.json`. It is replaced by a rename, so a crash leaves the old one or the new.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Identity {
+    version: u32,
+    pub broker: BrokerId,
+    pub volume: Uuid,
+    /// Unset while the volume is blank.
+    pub cluster: Option<Uuid>,
+    /// The last process that registered from this volume.
+    pub incarnation: Option<Uuid>,
+}
+
+pub struct DataDir {
+    path: PathBuf,
+    /// The lock lasts as long as this handle.
+    handle: File,
+    identity: Identity,
+}
+
+impl DataDir {
+    pub fn open(path: &Path, broker: BrokerId) -> Result<Self> {
+        let cannot_open = || format!("cannot open the data directory {path:?}");
+        create_durably(path).with_context(cannot_open)?;
+        let handle = File::open(path).with_context(cannot_open)?;
+        match handle.try_lock() {
+            Err(TryLockError::WouldBlock) => bail!("the data directory {path:?} is locked by another broker"),
+            locked => locked.with_context(cannot_open)?,
+        }
+        let mut identity = match fs::read(path.join(IDENTITY_FILE)) {
+            Ok(bytes) => parse(&bytes).with_context(|| format!("cannot read {:?}", path.join(IDENTITY_FILE)))?,
+            Err(error) if error.kind() == ErrorKind::NotFound => {
+                let mut names = fs::read_dir(path).with_context(cannot_open)?.flatten().map(|entry| entry.file_name());
+                if let Some(name) = names.find(|name| name != "lost+found" && name != IDENTITY_DRAFT) {
+                    bail!("{path:?} is not empty and is not a Taffrail data directory: it holds {name:?}");
+                }
+                Identity { version: IDENTITY_VERSION, broker, volume: Uuid::new_v4(), cluster: None, incarnation: None }
+            }
+            Err(error) => return Err(error).with_context(cannot_open),
+        };
+        let owner = identity.broker;
+        ensure!(owner == broker, "the data directory {path:?} belongs to broker {owner}, not to broker {broker}");
+        // Without its logs the volume must count as a new one, or it could be elected for data that it lacks.
+        let emptied =
+            identity.incarnation.is_some() && fs::read_dir(path.join("logs")).map_or(true, |mut d| d.next().is_none());
+        if emptied {
+            (identity.volume, identity.incarnation) = (Uuid::new_v4(), None);
+        }
+        let mut dir = Self { path: std::path::absolute(path).with_context(cannot_open)?, handle, identity };
+        if emptied {
+            dir.update(|_| {})?;
+        }
+        Ok(dir)
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    pub fn identity(&self) -> &Identity {
+        &self.identity
+    }
+
+    pub fn update(&mut self, change: impl FnOnce(&mut Identity)) -> Result<()> {
+        change(&mut self.identity);
+        let (draft, target) = (self.path.join(IDENTITY_DRAFT), self.path.join(IDENTITY_FILE));
+        let write = || {
+            let mut file = File::create(&draft)?;
+            file.write_all(&serde_json::to_vec_pretty(&self.identity)?)?;
+            file.sync_all()?;
+            fs::rename(&draft, &target)?;
+            self.handle.sync_all()
+        };
+        write().with_context(|| format!("cannot write {target:?}"))
+    }
+}
+
+fn parse(bytes: &[u8]) -> Result<Identity> {
+    #[derive(Deserialize)]
+    struct Versioned {
+        version: u32,
+    }
+    let Versioned { version } = serde_json::from_slice(bytes)?;
+    ensure!(version == IDENTITY_VERSION, "it has version {version}, and this build reads only {IDENTITY_VERSION}");
+    Ok(serde_json::from_slice(bytes)?)
+}
+
+/// Syncs each new directory's entry, without which a power cut could take all that is below it (rule 22).
+fn create_durably(path: &Path) -> std::io::Result<()> {
+    let path = std::path::absolute(path)?;
+    let missing: Vec<&Path> = path.ancestors().take_while(|ancestor| !ancestor.exists()).collect();
+    fs::create_dir_all(&path)?;
+    missing.iter().filter_map(|created| created.parent()).try_for_each(|parent| File::open(parent)?.sync_all())
+}

@@ -1,0 +1,40 @@
+//! Probes and `/metrics`. They answer from the start, also during a long recovery.
+
+use std::sync::{Arc, OnceLock};
+
+use axum::Router;
+use axum::extract::State;
+use axum::http::StatusCode;
+use axum::http::header::CONTENT_TYPE;
+use axum::response::IntoResponse;
+use axum::routing::get;
+use tokio::net::TcpListener;
+
+use crate::broker::Broker;
+
+/// Empty until the broker has registered.
+pub type Started = Arc<OnceLock<Arc<Broker>>>;
+
+pub async fn serve(listener: TcpListener, started: Started) {
+    let routes =
+        Router::new().route("/healthz", get("ok\n")).route("/readyz", get(ready)).route("/metrics", get(metrics));
+    if let Err(error) = axum::serve(listener, routes.with_state(started)).await {
+        tracing::error!(%error, "the metrics port has failed");
+    }
+}
+
+async fn ready(State(started): State<Started>) -> impl IntoResponse {
+    match started.get() {
+        Some(broker) if broker.is_ready() => (StatusCode::OK, "ok\n"),
+        Some(_) => (StatusCode::SERVICE_UNAVAILABLE, "stopping, fenced or cut off\n"),
+        None => (StatusCode::SERVICE_UNAVAILABLE, "starting\n"),
+    }
+}
+
+async fn metrics(State(started): State<Started>) -> impl IntoResponse {
+    let text = started.get().map(|broker| broker.metrics.render(broker.me.id, &broker.hosted().image)).transpose();
+    match text {
+        Ok(text) => Ok(([(CONTENT_TYPE, prometheus::TEXT_FORMAT)], text.unwrap_or_default())),
+        Err(error) => Err((StatusCode::INTERNAL_SERVER_ERROR, error.to_string())),
+    }
+}

@@ -1,0 +1,71 @@
+//! Sessions between brokers. Each broker dials every other, and pushes the partitions that it leads over that
+//! connection. Sessions also tell who is alive (rule 10), and spread the image while the store is down (rule 12).
+
+mod dial;
+mod handshake;
+mod session;
+mod wire;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
+
+use tokio::net::TcpListener;
+use tokio::sync::watch;
+use tokio::task::JoinSet;
+
+pub use dial::dial_peers;
+pub use handshake::Secret;
+pub use wire::Outlet;
+
+use crate::broker::Broker;
+use crate::clock;
+use crate::replica::{Direction, SessionId};
+
+/// Connections on the peer port, proved or not. A cluster needs one for each other broker.
+const MAX_INBOUND: usize = 4096;
+
+pub struct Peers {
+    secret: Secret,
+    next_session: AtomicU64,
+    last_heard_ms: AtomicU64,
+    /// The image sequence that the peer of each session acts on.
+    sequences: watch::Sender<BTreeMap<SessionId, u64>>,
+}
+
+impl Peers {
+    pub fn new(secret: Secret) -> Self {
+        let last_heard_ms = clock::now().monotonic_ms.into();
+        Self { secret, next_session: AtomicU64::new(0), last_heard_ms, sequences: watch::Sender::default() }
+    }
+
+    /// How long ago any peer was last heard.
+    pub fn silence(&self) -> Duration {
+        Duration::from_millis(clock::now().monotonic_ms.saturating_sub(self.last_heard_ms.load(Ordering::Relaxed)))
+    }
+
+    /// Waits until every connected peer acts on this image or a later one.
+    pub async fn reached(&self, sequence: u64) {
+        let _ = self.sequences.subscribe().wait_for(|all| all.values().all(|theirs| *theirs >= sequence)).await;
+    }
+}
+
+pub async fn accept_peers(broker: Arc<Broker>, listener: TcpListener) {
+    let mut sessions = JoinSet::new();
+    loop {
+        tokio::select! {
+            stream = crate::net::accept(&listener), if sessions.len() < MAX_INBOUND => {
+                let broker = broker.clone();
+                sessions.spawn(async move {
+                    let mut frames = handshake::reader(&stream);
+                    match handshake::answer(&broker, &stream, &mut frames).await {
+                        Ok(peer) => _ = session::run(&broker, &stream, frames, peer, Direction::Inbound).await,
+                        Err(error) => tracing::debug!(%error, "refused a connection on the peer port"),
+                    }
+                });
+            }
+            Some(_) = sessions.join_next() => {}
+        }
+    }
+}

@@ -1,0 +1,47 @@
+//! The changes to the image that an engine asks for.
+
+use taffrail_metadata::proposals::{self, Actor, Proposed};
+use taffrail_metadata::{BrokerId, BrokerList, Deletion, Image, LogEnd, PartitionId, Record};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Change {
+    Isr { partition: PartitionId, based_on_epoch: i32, joining: Vec<Actor>, leaving: BrokerList },
+    HandOver { partition: PartitionId, based_on_epoch: i32, to: BrokerId },
+    ReportLogEnd { partition: PartitionId, leader_epoch: i32, end: LogEnd },
+    ConfirmDeletions(Vec<Deletion>),
+    Stop,
+}
+
+impl Change {
+    fn propose(&self, image: &Image, me: Actor) -> Proposed {
+        match self {
+            Self::Isr { partition, based_on_epoch, joining, leaving } => {
+                proposals::change_isr(image, me, *partition, *based_on_epoch, joining, leaving)
+            }
+            Self::HandOver { partition, based_on_epoch, to } => {
+                proposals::hand_over(image, me, *partition, *based_on_epoch, *to)
+            }
+            Self::ReportLogEnd { partition, leader_epoch, end } => {
+                proposals::report_log_end(image, me, *partition, *leader_epoch, *end)
+            }
+            Self::ConfirmDeletions(done) => proposals::confirm_deletions(image, me, done),
+            Self::Stop => proposals::stop(image, me),
+        }
+    }
+}
+
+/// Runs many changes as one proposal. Returns the records, and the changes that were refused.
+pub fn run_changes(image: &Image, me: Actor, changes: &[Change]) -> (Vec<Record>, Vec<Change>) {
+    let mut image = image.clone();
+    let (mut records, mut refused) = (Vec::new(), Vec::new());
+    for change in changes {
+        match change.propose(&image, me) {
+            Ok(more) => {
+                more.iter().for_each(|record| image.apply(record));
+                records.extend(more);
+            }
+            Err(_) => refused.push(change.clone()),
+        }
+    }
+    (records, refused)
+}

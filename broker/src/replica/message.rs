@@ -1,0 +1,94 @@
+//! What a leader and its followers say to each other. The variants are on the wire by position: only append.
+
+use serde::{Deserialize, Serialize};
+use taffrail_log::Slice;
+use taffrail_metadata::PartitionId;
+use taffrail_protocol::batch::Batch;
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Message {
+    /// The leader describes its log, so that the follower can cut its own back to where they agree (rule 15).
+    Offer(Offer),
+    /// The follower's log is a prefix of the leader's now.
+    Joined {
+        partition: PartitionId,
+        leader_epoch: i32,
+        progress: Progress,
+    },
+    /// Records, or with an empty payload only news of the high watermark and the log's start.
+    Append(Append),
+    Ack {
+        partition: PartitionId,
+        leader_epoch: i32,
+        progress: Progress,
+    },
+    /// The follower could not append, and ignores the stream until the next offer.
+    Rejoin {
+        partition: PartitionId,
+        leader_epoch: i32,
+    },
+    /// The follower is done with this many payload bytes, so the window has room for them again.
+    Credit {
+        bytes: u64,
+    },
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Offer {
+    pub partition: PartitionId,
+    pub leader_epoch: i32,
+    /// A follower whose image is older keeps the offer until it has caught up.
+    pub image_sequence: u64,
+    pub start_offset: i64,
+    pub end_offset: i64,
+    /// Each leader epoch that has records, with its first offset, oldest first.
+    pub epochs: Vec<(i32, i64)>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Append {
+    pub partition: PartitionId,
+    pub leader_epoch: i32,
+    /// Where the follower's log must end.
+    pub from_offset: i64,
+    pub high_watermark: i64,
+    pub start_offset: i64,
+    /// Follows the message on the wire.
+    #[serde(skip)]
+    pub payload: Payload,
+}
+
+/// How much of a partition one replica holds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Progress {
+    pub start_offset: i64,
+    pub synced_offset: i64,
+    pub end_offset: i64,
+}
+
+#[derive(Debug)]
+pub enum Payload {
+    Batches(Vec<Batch>),
+    /// On the leader only: leaves by `sendfile`.
+    File(Slice),
+    /// On the follower only: bytes that failed their checksum.
+    Corrupt {
+        bytes: usize,
+    },
+}
+
+impl Default for Payload {
+    fn default() -> Self {
+        Self::Batches(Vec::new())
+    }
+}
+
+impl Payload {
+    pub fn size_bytes(&self) -> usize {
+        match self {
+            Self::Batches(batches) => batches.iter().map(Batch::size_bytes).sum(),
+            Self::File(slice) => slice.len,
+            Self::Corrupt { bytes } => *bytes,
+        }
+    }
+}

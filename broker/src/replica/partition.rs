@@ -1,0 +1,197 @@
+//! One partition on this broker: what both roles share, and the changes between them.
+
+use std::sync::Arc;
+
+use taffrail_log::Log;
+use taffrail_metadata::config::{Durability, TopicConfig};
+use taffrail_metadata::{LogEnd, Partition, PartitionId};
+
+use super::context::{Context, log_id};
+use super::follower::Follower;
+use super::leader::Leader;
+use super::{Change, Position, Progress, Serving, View};
+
+pub(super) const RETRY_MS: u64 = 250;
+
+pub(super) struct Replica {
+    pub local: Local,
+    pub role: Role,
+}
+
+pub(super) enum Role {
+    Leader(Box<Leader>),
+    /// Also while there is no leader.
+    Follower(Follower),
+    /// The log is damaged: it neither serves nor follows, and so joins no ISR.
+    Damaged,
+}
+
+pub(super) struct Local {
+    pub id: PartitionId,
+    pub state: Partition,
+    pub config: Arc<TopicConfig>,
+    pub view: Arc<View>,
+    /// Rule 20's back-off. It outlives a leader epoch, or two brokers could pass a partition to and fro.
+    pub next_rescue_ms: u64,
+    /// Under `flush.ms`: when the unsynced records are due.
+    sync_due_ms: Option<u64>,
+    report: Report,
+}
+
+/// Where our answer to rule 19's question stands.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Report {
+    Due { at_ms: u64 },
+    Proposed,
+}
+
+fn log_of(id: PartitionId, cx: &Context) -> &Log {
+    cx.volume.log(log_id(id)).expect("a log is created before its replica, and deleted after it")
+}
+
+impl Local {
+    pub fn log<'a>(&self, cx: &'a Context) -> &'a Log {
+        log_of(self.id, cx)
+    }
+
+    pub fn progress(&self, cx: &Context) -> Progress {
+        let log = self.log(cx);
+        Progress {
+            start_offset: log.durable_start_offset(),
+            synced_offset: log.synced_offset(),
+            end_offset: log.end_offset(),
+        }
+    }
+
+    /// How far a replica counts toward the high watermark.
+    pub fn counted(&self, progress: Progress) -> i64 {
+        if self.must_sync(progress) { progress.synced_offset } else { progress.end_offset }
+    }
+
+    fn must_sync(&self, progress: Progress) -> bool {
+        let unsynced = progress.end_offset.saturating_sub(progress.synced_offset);
+        unsynced > 0 && (self.config.durability == Durability::Disk || unsynced >= self.config.flush_messages)
+    }
+
+    pub fn min_isr(&self) -> usize {
+        self.state.min_isr(self.config.configured_min_isr)
+    }
+
+    /// Asks for a sync now, or in time for `flush.ms`.
+    pub fn plan_sync(&mut self, cx: &mut Context) {
+        let progress = self.progress(cx);
+        if self.must_sync(progress) {
+            cx.volume.request_sync(log_id(self.id));
+        } else if progress.synced_offset < progress.end_offset && self.config.flush_ms != i64::MAX {
+            let due_ms = cx.now.monotonic_ms.saturating_add(self.config.flush_ms as u64);
+            self.sync_due_ms = Some(self.sync_due_ms.map_or(due_ms, |earlier| earlier.min(due_ms)));
+            cx.ticking.insert(self.id);
+        }
+    }
+
+    pub fn publish(&self, serving: Serving, cx: &Context) {
+        let log = self.log(cx);
+        self.view.publish(Position {
+            serving,
+            leader_epoch: self.state.leader_epoch,
+            start_offset: log.start_offset(),
+            high_watermark: log.high_watermark(),
+            end_offset: log.end_offset(),
+        });
+    }
+
+    /// Says where our log ends, if the partition has no leader and is waiting to hear that (rule 19).
+    fn report_log_end(&mut self, cx: &mut Context) {
+        let (me, state) = (cx.me.id, &self.state);
+        let asked = state.leader.is_none()
+            && state.quorum.contains(&me)
+            && state.log_ends.iter().all(|end| end.broker != me)
+            && cx.me.is_active(&cx.image);
+        let Report::Due { at_ms } = self.report else { return };
+        if !asked {
+            return;
+        }
+        let log = self.log(cx);
+        let end = LogEnd { broker: me, epoch: log.last_epoch().unwrap_or(-1), offset: log.end_offset() };
+        if log.synced_offset() < end.offset {
+            cx.volume.request_sync(log_id(self.id));
+        } else if at_ms > cx.now.monotonic_ms {
+            cx.ticking.insert(self.id);
+        } else {
+            self.report = Report::Proposed;
+            cx.changes.push(Change::ReportLogEnd { partition: self.id, leader_epoch: state.leader_epoch, end });
+        }
+    }
+}
+
+impl Replica {
+    pub fn new(id: PartitionId, config: Arc<TopicConfig>, cx: &Context) -> Self {
+        let log = log_of(id, cx);
+        let local = Local {
+            id,
+            state: Partition { leader_epoch: -1, epoch: -1, ..Partition::default() },
+            config,
+            view: Arc::new(View::new(log.reader())),
+            next_rescue_ms: 0,
+            sync_due_ms: None,
+            report: Report::Due { at_ms: 0 },
+        };
+        Self { local, role: if log.damage().is_some() { Role::Damaged } else { Role::Follower(Follower::default()) } }
+    }
+
+    /// Takes the partition's state from a new image.
+    pub fn update(&mut self, state: &Partition, config: &Arc<TopicConfig>, cx: &mut Context) {
+        let new_epoch = state.leader_epoch != self.local.state.leader_epoch;
+        self.local.state = state.clone();
+        self.local.config = config.clone();
+        self.local.report = Report::Due { at_ms: 0 };
+        if new_epoch && !matches!(self.role, Role::Damaged) {
+            let next = if state.leader == Some(cx.me.id) {
+                Role::Leader(Box::new(Leader::new(&self.local, cx)))
+            } else {
+                Role::Follower(Follower::default())
+            };
+            if let Role::Leader(deposed) = std::mem::replace(&mut self.role, next) {
+                deposed.step_down(&self.local, cx);
+            }
+        }
+        if let Role::Leader(leader) = &mut self.role {
+            leader.follow_image(&self.local, cx);
+        }
+        self.local.plan_sync(cx);
+        self.review(cx);
+    }
+
+    /// Does whatever the log, the image and the time now call for.
+    pub fn review(&mut self, cx: &mut Context) {
+        let local = &mut self.local;
+        match local.sync_due_ms {
+            Some(due_ms) if due_ms <= cx.now.monotonic_ms => {
+                local.sync_due_ms = None;
+                cx.volume.request_sync(log_id(local.id));
+            }
+            Some(_) => _ = cx.ticking.insert(local.id),
+            None => {}
+        }
+        match &mut self.role {
+            Role::Leader(leader) => leader.review(local, cx),
+            Role::Follower(follower) => {
+                follower.review(local, cx);
+                local.report_log_end(cx);
+            }
+            Role::Damaged => local.publish(Serving::No, cx),
+        }
+    }
+
+    pub fn report_refused(&mut self, cx: &Context) {
+        self.local.report = Report::Due { at_ms: cx.now.monotonic_ms + RETRY_MS };
+    }
+
+    /// The partition was deleted, or moved away.
+    pub fn retire(self, cx: &mut Context) {
+        if let Role::Leader(leader) = self.role {
+            leader.step_down(&self.local, cx);
+        }
+        self.local.view.publish(Position::default());
+    }
+}

@@ -1,0 +1,146 @@
+//! The settings of one broker process, from a file and from flags.
+
+use std::collections::BTreeMap;
+use std::io::Read;
+use std::path::Path;
+use std::str::FromStr;
+use std::time::Duration;
+
+use anyhow::{Context as _, Result, bail, ensure};
+use taffrail_metadata::config::{Configs, find_broker_setting, list_items};
+use taffrail_metadata::{BrokerId, Endpoint};
+
+const MAX_FILE_BYTES: u64 = 1 << 20;
+
+#[derive(Clone, Debug)]
+pub struct Settings {
+    /// Everything that was set, in its normal form. The cluster-wide settings go on to the image.
+    pub given: Configs,
+    pub lease: Duration,
+    pub max_request_bytes: usize,
+    pub max_idle: Duration,
+    pub fetch_session_slots: usize,
+    pub network_threads: usize,
+}
+
+impl Settings {
+    /// `overrides` are `name=value`, and win over the file.
+    pub fn load(file: Option<&Path>, overrides: &[String]) -> Result<Self> {
+        let mut given = Configs::new();
+        if let Some(path) = file {
+            let text = read_text(path).with_context(|| format!("cannot read {path:?}"))?;
+            given = parse_file(&text).with_context(|| format!("{path:?}"))?;
+        }
+        for assignment in overrides {
+            given.extend([parse_assignment(assignment)?]);
+        }
+        let cores = std::thread::available_parallelism().map_or(1, usize::from);
+        Ok(Self {
+            lease: Duration::from_millis(value(&given, "broker.session.timeout.ms")?),
+            max_request_bytes: value(&given, "socket.request.max.bytes")?,
+            max_idle: Duration::from_millis(value(&given, "connections.max.idle.ms")?),
+            fetch_session_slots: value(&given, "max.incremental.fetch.session.cache.slots")?,
+            network_threads: value(&given, "num.network.threads").unwrap_or((cores / 2).clamp(1, 8)),
+            given,
+        })
+    }
+
+    pub fn rack(&self) -> Option<String> {
+        self.given.get("broker.rack").filter(|rack| !rack.is_empty()).cloned()
+    }
+
+    pub fn peer_listener(&self) -> Result<Option<Endpoint>> {
+        self.given.get("peer.listener").map(|text| parse_endpoint(text).context("peer.listener")).transpose()
+    }
+
+    /// The value of `listeners` or `advertised.listeners`, in its order.
+    pub fn listeners(&self, setting: &str, broker: BrokerId) -> Result<Vec<(String, Endpoint)>> {
+        let list = self.given.get(setting).map_or("", String::as_str).replace("{id}", &broker.to_string());
+        let parse = |item: &str| {
+            let (name, address) =
+                item.split_once("://").with_context(|| format!("{item:?} is not name://host:port"))?;
+            let name = name.to_ascii_lowercase();
+            // Under these names Kafka encrypts or authenticates, and nobody should believe that we do.
+            ensure!(
+                !["ssl", "sasl_ssl", "sasl_plaintext"].contains(&name.as_str()),
+                "{item:?}: only plaintext is served"
+            );
+            Ok((name, parse_endpoint(address)?))
+        };
+        let listeners: Vec<_> = list_items(&list).map(parse).collect::<Result<_>>().context(setting.to_owned())?;
+        let distinct: BTreeMap<_, _> = listeners.iter().cloned().collect();
+        ensure!(distinct.len() == listeners.len(), "{setting} has two listeners of one name");
+        Ok(listeners)
+    }
+}
+
+fn value<T: FromStr>(given: &Configs, name: &str) -> Result<T> {
+    let text = given.get(name).map(String::as_str).or(find_broker_setting(name)?.default);
+    text.and_then(|text| text.parse().ok()).with_context(|| format!("{name} is not set"))
+}
+
+/// An empty host is every address of the machine.
+pub fn parse_endpoint(text: &str) -> Result<Endpoint> {
+    let parsed = text.rsplit_once(':').and_then(|(host, port)| Some((host, port.parse().ok()?)));
+    let (host, port) = parsed.with_context(|| format!("{text:?} is not HOST:PORT"))?;
+    let host = host.strip_prefix('[').and_then(|host| host.strip_suffix(']')).unwrap_or(host);
+    ensure!(host.len() <= 253 && !host.contains(char::is_whitespace), "{host:?} is not a host name or an address");
+    Ok(Endpoint { host: host.to_owned(), port })
+}
+
+fn parse_assignment(text: &str) -> Result<(String, String)> {
+    let Some((name, value)) = text.split_once('=') else { bail!("{text:?} is not NAME=VALUE") };
+    let setting = find_broker_setting(name.trim())?;
+    Ok((setting.name.to_owned(), setting.check(value)?))
+}
+
+/// Editors on Windows save UTF-16 when asked for "Unicode". Old ones save Latin-1, which can only be in a comment.
+fn read_text(path: &Path) -> Result<String> {
+    let mut bytes = Vec::new();
+    std::fs::File::open(path)?.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes)?;
+    ensure!(bytes.len() as u64 <= MAX_FILE_BYTES, "it is larger than {MAX_FILE_BYTES} bytes");
+    let utf16 = |unit: fn([u8; 2]) -> u16| {
+        String::from_utf16_lossy(&bytes.as_chunks().0.iter().copied().map(unit).collect::<Vec<_>>())
+    };
+    Ok(match bytes.first_chunk() {
+        Some([0xff, 0xfe]) => utf16(u16::from_le_bytes),
+        Some([0xfe, 0xff]) => utf16(u16::from_be_bytes),
+        _ => String::from_utf8_lossy(&bytes).into_owned(),
+    })
+}
+
+fn parse_file(text: &str) -> Result<Configs> {
+    let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n");
+    let lines = (1..).zip(text.split(['\n', '\r']).map(str::trim));
+    let settings = lines.filter(|(_, line)| !line.is_empty() && !line.starts_with(['#', '!']));
+    settings.map(|(number, line)| parse_assignment(line).with_context(|| format!("line {number}"))).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn files_as_people_save_them_read_like_clean_ones() {
+        let clean = parse_file("num.partitions=6\ndurability=Disk\n").unwrap();
+        assert_eq!(clean.len(), 2);
+        let saved = "\u{feff}# made on Windows\r\n\r\n num.partitions = \"6\" \r\ndurability=disk";
+        assert_eq!(parse_file(saved).unwrap(), clean);
+    }
+
+    #[test]
+    fn a_bad_line_is_named_with_its_number() {
+        let error = parse_file("num.partitions=6\r\nnum.partitons=3\r\n").unwrap_err();
+        assert_eq!(format!("{error:#}"), r#"line 2: unknown setting "num.partitons""#);
+    }
+
+    #[test]
+    fn listeners_take_the_brokers_id_and_refuse_to_pose_as_secure() {
+        let load =
+            |value: &str| Settings::load(None, &[format!("listeners={value}")]).unwrap().listeners("listeners", 2);
+        let listeners = load("PLAIN://b-{id}.example:1, six://[::1]:2").unwrap();
+        let shown: Vec<String> = listeners.iter().map(|(name, endpoint)| format!("{name} {endpoint}")).collect();
+        assert_eq!(shown, ["plain b-2.example:1", "six [::1]:2"]);
+        assert!(format!("{:#}", load("SSL://:9093").unwrap_err()).contains("only plaintext"));
+    }
+}

@@ -1,0 +1,72 @@
+//! A broker's watch over itself: for a false fence, for isolation, and for a stalled disk.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use taffrail_metadata::proposals;
+use taffrail_metadata::{BrokerState, Image};
+use tokio::time::sleep;
+
+use crate::broker::Broker;
+use crate::replica::{Change, Input, run_changes};
+
+const INTERVAL: Duration = Duration::from_millis(500);
+const RESCUE_BACKOFF: Duration = Duration::from_secs(30);
+
+pub async fn feed_images(broker: Arc<Broker>) {
+    let mut images = broker.metadata.subscribe();
+    loop {
+        broker.engine.send(Input::Image(images.borrow_and_update().clone()));
+        if images.changed().await.is_err() {
+            return;
+        }
+    }
+}
+
+/// A broker that reads of its own fence is evidently alive (rule 10).
+pub async fn undo_false_fences(broker: Arc<Broker>) {
+    let (me, mut images) = (broker.me, broker.metadata.subscribe());
+    let fenced = |image: &Arc<Image>| me.find(image).is_some_and(|found| found.state == BrokerState::Fenced);
+    while images.wait_for(fenced).await.is_ok() {
+        tracing::warn!("this broker was fenced while running; coming back");
+        let _ = broker.metadata.propose(move |image| proposals::unfence(image, me)).await;
+        sleep(INTERVAL).await;
+    }
+}
+
+/// Rule 12. A broker without peers has nobody who could have replaced it, and keeps serving.
+pub async fn watch_isolation(broker: Arc<Broker>) {
+    loop {
+        sleep(INTERVAL).await;
+        let has_peers = broker.metadata.image().unfenced_brokers().any(|(id, _)| id != broker.me.id);
+        let silence = broker.peers.silence().min(broker.metadata.last_contact().elapsed());
+        let isolated = has_peers && silence > broker.settings.lease;
+        if broker.isolated.send_if_modified(|known| std::mem::replace(known, isolated) != isolated) {
+            match isolated {
+                true => tracing::warn!("neither the store nor any peer answers; closing client connections"),
+                false => tracing::info!("back in contact; serving clients again"),
+            }
+        }
+    }
+}
+
+/// Rule 20. It runs outside the engine, whose thread may be the one that hangs.
+pub async fn watch_disk(broker: Arc<Broker>) {
+    loop {
+        sleep(INTERVAL).await;
+        let (me, stalled_ms) = (broker.me, broker.engine.stalled_ms());
+        if stalled_ms == 0 || stalled_ms < broker.metadata.image().number("replica.lag.time.max.ms") as u64 {
+            continue;
+        }
+        tracing::error!(stalled_ms, "the disk has stalled; handing partitions over");
+        let rescue = broker.metadata.propose(move |image| {
+            let led = image.partitions().filter(|(_, state)| state.leader == Some(me.id));
+            let changes = led.filter_map(|(partition, state)| {
+                let to = state.isr.iter().copied().find(|id| *id != me.id && image.is_active(*id))?;
+                Some(Change::HandOver { partition, based_on_epoch: state.epoch, to })
+            });
+            Ok(run_changes(image, me, &changes.collect::<Vec<_>>()).0)
+        });
+        let _ = tokio::join!(tokio::time::timeout(RESCUE_BACKOFF, rescue), sleep(RESCUE_BACKOFF));
+    }
+}
