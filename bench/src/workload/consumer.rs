@@ -1,0 +1,84 @@
+//! Reads one leader's partitions from their start, and checks every batch against what was sent.
+
+use std::time::Instant;
+
+use anyhow::{Context, Result, ensure};
+use taffrail_protocol::RecordSet;
+use taffrail_protocol::batch::{Batch, BatchError};
+use taffrail_protocol::messages::fetch::{FetchPartition, FetchRequest, FetchTopic, PartitionData};
+
+use crate::client::{Connection, Leader, PATIENCE, check};
+use crate::payload::{Payload, Place};
+
+/// The Java consumer's defaults.
+const PARTITION_MAX_BYTES: i32 = 1 << 20;
+const MAX_BYTES: i32 = 50 << 20;
+const MAX_WAIT_MS: i32 = 500;
+
+pub struct Consumer<'a> {
+    connection: Connection,
+    topic: &'a str,
+    payload: &'a Payload,
+    ends: Vec<Place>,
+}
+
+struct Cursor {
+    next: Place,
+    end: Place,
+}
+
+impl<'a> Consumer<'a> {
+    pub fn open(topic: &'a str, leader: &Leader, payload: &'a Payload, ends: Vec<Place>) -> Result<Self> {
+        Ok(Self { connection: Connection::open(&leader.address)?, topic, payload, ends })
+    }
+
+    /// Returns the bytes of values read.
+    pub fn read_all(&mut self) -> Result<u64> {
+        let mut cursors: Vec<_> =
+            self.ends.iter().map(|&end| Cursor { next: Place { number: 0, ..end }, end }).collect();
+        let (mut batches, mut progressed) = (0, Instant::now());
+        while !cursors.is_empty() {
+            ensure!(progressed.elapsed() < PATIENCE, "acknowledged records cannot be read");
+            let response = self.connection.call(&self.request(&cursors))?;
+            check(response.error_code).context("cannot fetch")?;
+            for data in response.responses.into_iter().flat_map(|topic| topic.partitions) {
+                let cursor = cursors.iter_mut().find(|cursor| cursor.end.partition == data.partition_index);
+                let taken = self.take(data, cursor.context("a partition came that was not asked for")?)?;
+                if taken > 0 {
+                    (batches, progressed) = (batches + taken, Instant::now());
+                }
+            }
+            cursors.retain(|cursor| cursor.next.number < cursor.end.number);
+        }
+        Ok(batches * self.payload.value_bytes())
+    }
+
+    fn request(&self, cursors: &[Cursor]) -> FetchRequest {
+        let partition = |cursor: &Cursor| FetchPartition {
+            partition: cursor.next.partition,
+            fetch_offset: self.payload.base_offset(cursor.next),
+            partition_max_bytes: PARTITION_MAX_BYTES,
+            ..Default::default()
+        };
+        let partitions = cursors.iter().map(partition).collect();
+        let topics = vec![FetchTopic { topic: self.topic.to_owned(), partitions, ..Default::default() }];
+        FetchRequest { max_wait_ms: MAX_WAIT_MS, min_bytes: 1, max_bytes: MAX_BYTES, topics, ..Default::default() }
+    }
+
+    /// Returns how many batches there were.
+    fn take(&self, data: PartitionData, cursor: &mut Cursor) -> Result<u64> {
+        let (partition, end, due) = (data.partition_index, data.high_watermark, self.payload.base_offset(cursor.end));
+        check(data.error_code).with_context(|| format!("cannot read partition {partition}"))?;
+        ensure!(end == due, "partition {partition} ends at offset {end}, but {due} records were acknowledged");
+        let first = cursor.next.number;
+        for batch in Batch::split(data.records.and_then(RecordSet::into_bytes).unwrap_or_default()) {
+            match batch {
+                // A broker may fill the limit with the start of one more batch.
+                Err(BatchError::Truncated) => break,
+                batch => self.payload.check(&batch?, cursor.next)?,
+            }
+            cursor.next.number += 1;
+        }
+        Ok((cursor.next.number - first).into())
+    }
+}
