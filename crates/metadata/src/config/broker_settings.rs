@@ -161,6 +161,7 @@ const WITHOUT_EFFECT: &[(&str, &[&str])] = &[
         "Threads, queues and buffers size themselves.",
         &[
             "background.threads",
+            "delete.records.purgatory.purge.interval.requests",
             "fetch.purgatory.purge.interval.requests",
             "group.coordinator.threads",
             "log.cleaner.dedupe.buffer.size",
@@ -171,7 +172,9 @@ const WITHOUT_EFFECT: &[(&str, &[&str])] = &[
             "num.recovery.threads.per.data.dir",
             "offsets.load.buffer.size",
             "producer.purgatory.purge.interval.requests",
+            "queued.max.request.bytes",
             "queued.max.requests",
+            "socket.listen.backlog.size",
             "socket.receive.buffer.bytes",
             "socket.send.buffer.bytes",
         ],
@@ -185,31 +188,82 @@ const WITHOUT_EFFECT: &[(&str, &[&str])] = &[
             "log.cleaner.backoff.ms",
             "log.flush.offset.checkpoint.interval.ms",
             "log.flush.scheduler.interval.ms",
+            "log.flush.start.offset.checkpoint.interval.ms",
+            "log.initial.task.delay.ms",
             "log.retention.check.interval.ms",
             "producer.id.expiration.check.interval.ms",
+            "unclean.leader.election.interval.ms",
         ],
     ),
     (
         "This is always on.",
-        &["controlled.shutdown.enable", "group.coordinator.rebalance.protocols", "log.cleaner.enable"],
+        &[
+            "controlled.shutdown.enable",
+            "eligible.leader.replicas.enable",
+            "group.coordinator.new.enable",
+            "group.coordinator.rebalance.protocols",
+            "log.cleaner.enable",
+        ],
     ),
+    (
+        "These bound the configs of single groups, and groups have none.",
+        &[
+            "group.consumer.max.heartbeat.interval.ms",
+            "group.consumer.max.session.timeout.ms",
+            "group.consumer.min.heartbeat.interval.ms",
+            "group.consumer.min.session.timeout.ms",
+        ],
+    ),
+    (
+        "Transactions are not served.",
+        &[
+            "transaction.abort.timed.out.transaction.cleanup.interval.ms",
+            "transaction.max.timeout.ms",
+            "transaction.partition.verification.enable",
+            "transaction.remove.expired.transaction.cleanup.interval.ms",
+            "transaction.state.log.load.buffer.size",
+            "transaction.state.log.min.isr",
+            "transaction.state.log.num.partitions",
+            "transaction.state.log.replication.factor",
+            "transaction.state.log.segment.bytes",
+            "transactional.id.expiration.ms",
+        ],
+    ),
+    (
+        "Replication throttles keep no window of samples.",
+        &["replication.quota.window.num", "replication.quota.window.size.seconds"],
+    ),
+    ("Offsets are stored uncompressed.", &["offsets.topic.compression.codec"]),
     (
         "There is no controller quorum, and no replica has a disk of its own to move between.",
         &[
             "broker.heartbeat.interval.ms",
+            "controlled.shutdown.max.retries",
+            "controlled.shutdown.retry.backoff.ms",
+            "controller.socket.timeout.ms",
             "inter.broker.protocol.version",
+            "num.replica.alter.log.dirs.threads",
             "replica.alter.log.dirs.io.max.bytes.per.second",
         ],
     ),
 ];
+
+fn in_unit(default: &'static str, factor: i64) -> &'static str {
+    match default.parse::<i64>() {
+        Ok(number) if factor != 1 => (number / factor).to_string().leak(),
+        _ => default,
+    }
+}
 
 /// All broker settings, by name.
 pub fn broker_settings() -> &'static [Setting] {
     static ALL: LazyLock<Vec<Setting>> = LazyLock::new(|| {
         let topic_defaults = TOPIC_SETTINGS.iter().flat_map(|config| {
             config.inherits.iter().map(|&(name, factor)| {
-                // The default stands under one name only: in a coarser unit it would have to be converted.
-                Setting { name, default: config.default.filter(|_| factor == 1), inherits: &[], ..*config }
+                // As in Kafka, only the name that yields to all others has a default: tools take the first with a value.
+                let is_last = config.inherits.last().is_some_and(|(last, _)| *last == name);
+                let default = config.default.filter(|_| is_last).map(|default| in_unit(default, factor));
+                Setting { name, default, inherits: &[], ..*config }
             })
         });
         let without_effect = WITHOUT_EFFECT

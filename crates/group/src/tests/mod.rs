@@ -1,0 +1,11 @@
+mod assignors;
+mod classic;
+mod consumer;
+mod durability;
+mod harness;
+mod layouts;
+mod migration;
+mod model_client;
+mod offsets;
+mod random;
+mod requests;
