@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
 use crate::pool::Pool;
-use crate::{Disk, Error, ReadError, Result, VolumeOptions};
+use crate::{Disk, Error, Result, VolumeOptions};
 
 pub(crate) struct Env {
     pub disk: Arc<dyn Disk>,
@@ -43,16 +43,6 @@ impl Env {
         }
     }
 
-    /// For a read that the writer made.
-    pub fn read<T>(&self, path: &Path, result: Result<T, ReadError>) -> Result<T> {
-        match result {
-            Ok(value) => Ok(value),
-            Err(ReadError::Damaged(damage)) => Err(damage.into()),
-            Err(ReadError::Io(error)) => self.attempt("read", path, Err(error)),
-            Err(other) => self.fatal("read", path, Err(io::Error::other(other))),
-        }
-    }
-
     pub fn sync_dir(&self, path: &Path) -> Result<()> {
         self.check()?;
         self.dir_synced(path, self.disk.sync_dir(path))
@@ -71,7 +61,7 @@ fn is_out_of_descriptors(error: &io::Error) -> bool {
     matches!(error.raw_os_error(), Some(libc::EMFILE | libc::ENFILE))
 }
 
-fn is_exhaustion(error: &io::Error) -> bool {
+pub(crate) fn is_exhaustion(error: &io::Error) -> bool {
     use io::ErrorKind::{FileTooLarge, OutOfMemory, QuotaExceeded, StorageFull};
     matches!(error.kind(), StorageFull | QuotaExceeded | OutOfMemory | FileTooLarge) || is_out_of_descriptors(error)
 }

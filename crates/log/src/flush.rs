@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use crate::Result;
 use crate::dir::LogDir;
-use crate::env::Env;
-use crate::segment::DataFile;
+use crate::env::{Env, unless_exhausted};
+use crate::segment::{DataFile, Segment};
 
 /// What one log needs synced.
 pub(crate) struct Flush {
@@ -15,6 +15,17 @@ pub(crate) struct Flush {
     pub has_new_files: bool,
     /// The directory itself may not be durable.
     pub is_new_log: bool,
+}
+
+impl Flush {
+    /// Writes the `.producers` files of segments that a snapshot is about to list. Without one, a deep truncation only
+    /// replays from further back, so a full disk does not stop the snapshot.
+    pub fn save_producers(&mut self, segments: &[Arc<Segment>]) -> Result<()> {
+        for segment in segments {
+            self.has_new_files |= unless_exhausted(segment.save_producers())? == Some(true);
+        }
+        Ok(())
+    }
 }
 
 /// Whether the volume's own directory must be synced, even if no log is new.

@@ -14,7 +14,7 @@ use crate::disk::SECTOR_BYTES;
 use crate::env::{Env, unless_exhausted};
 use crate::error::if_found;
 use crate::frame::{self, Header, Magic, Place};
-use crate::{DiskFile, Result};
+use crate::{DiskFile, Error, Result};
 
 pub(crate) const FILE_NAME: &str = "catalog";
 const NEW_FILE_NAME: &str = "catalog.new";
@@ -38,6 +38,8 @@ pub(crate) struct Catalog {
     /// The size of the first frame, which is everything as of the last rewrite.
     base_bytes: u64,
     allocated_bytes: u64,
+    /// This process has written the clean-shutdown marker, which no late job may follow.
+    is_closed: bool,
 }
 
 impl Catalog {
@@ -55,7 +57,7 @@ impl Catalog {
         env.fatal("sync", &new_path, file.sync())?;
         env.attempt("rename", &new_path, env.disk.rename(&new_path, &path))?;
         env.fatal("sync", &env.root, env.disk.sync_dir(&env.root))?;
-        Ok(Self { env: env.clone(), path, file, salt, state, end, base_bytes: end, allocated_bytes })
+        Ok(Self { env: env.clone(), path, file, salt, state, end, base_bytes: end, allocated_bytes, is_closed: false })
     }
 
     /// What it returns is durable, even if the process that wrote it died before its sync.
@@ -89,7 +91,17 @@ impl Catalog {
         }
         let (end, base_bytes) = ((last.end as u64).next_multiple_of(SECTOR_BYTES), padded(first.body_bytes) as u64);
         let allocated_bytes = bytes.len() as u64;
-        Ok(Found::Sound(Self { env: env.clone(), path, file, salt, state, end, base_bytes, allocated_bytes }))
+        Ok(Found::Sound(Self {
+            env: env.clone(),
+            path,
+            file,
+            salt,
+            state,
+            end,
+            base_bytes,
+            allocated_bytes,
+            is_closed: false,
+        }))
     }
 
     /// Copies a damaged catalog aside, for a person to look at.
@@ -108,6 +120,9 @@ impl Catalog {
     pub fn commit(&mut self, changes: Vec<Change>) -> Result<()> {
         let env = self.env.clone();
         env.check()?;
+        if self.is_closed {
+            return Err(Error::Poisoned("it has been closed".into()));
+        }
         if changes.is_empty() {
             return Ok(());
         }
@@ -119,13 +134,15 @@ impl Catalog {
         env.fatal("write", &self.path, self.file.write_at(end, &build(self.salt, end, &[])))?;
         self.end = end;
         changes.into_iter().for_each(|change| self.state.apply(change));
+        self.is_closed = self.state.token.is_some();
         Ok(())
     }
 
     /// Rewrites the file as one frame, if most of it is history.
     pub fn shrink(&mut self) -> Result<()> {
         self.env.check()?;
-        if self.end > 2 * self.base_bytes + 2 * spare_bytes(&self.env, self.base_bytes)
+        if !self.is_closed
+            && self.end > 2 * self.base_bytes + 2 * spare_bytes(&self.env, self.base_bytes)
             && let Some(rewritten) = unless_exhausted(Self::create(&self.env, self.salt, self.state.clone()))?
         {
             *self = rewritten;

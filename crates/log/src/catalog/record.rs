@@ -7,6 +7,7 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
+use crate::log::Point;
 use crate::segment::SegmentMeta;
 use crate::{EpochStart, LogId};
 
@@ -32,6 +33,12 @@ pub(crate) struct Snapshot {
 }
 
 impl Snapshot {
+    pub fn end(&self) -> Point {
+        let last = self.segments.last().map(|last| (last.summary.base_offset, last.summary.size_bytes));
+        let (base_offset, position) = last.unwrap_or((self.end_offset, 0));
+        Point { offset: self.end_offset, base_offset, position }
+    }
+
     pub fn segment(&self, base_offset: i64) -> Option<&SegmentMeta> {
         let found = self.segments.binary_search_by_key(&base_offset, |segment| segment.summary.base_offset);
         found.ok().map(|number| &self.segments[number])
@@ -54,8 +61,8 @@ pub(crate) struct Record {
     pub generation: u64,
     pub start_offset: i64,
     pub high_watermark: i64,
-    /// A log that ends below this is damaged.
-    pub synced_offset: i64,
+    /// A log whose batches do not lead exactly here is damaged.
+    pub synced: Point,
     pub trust: Trust,
     /// `None` leaves the one on record.
     pub snapshot: Option<Arc<Snapshot>>,
@@ -108,7 +115,7 @@ impl State {
                     Some(old) if old.generation > record.generation => return,
                     Some(old) if old.generation == record.generation => {
                         record.start_offset = record.start_offset.max(old.start_offset);
-                        record.synced_offset = record.synced_offset.max(old.synced_offset);
+                        record.synced = record.synced.max(old.synced);
                         record.snapshot = record.snapshot.or_else(|| old.snapshot.clone());
                     }
                     _ => {}

@@ -42,7 +42,7 @@ impl Log {
             let is_dirty = meta.summary.next_offset > cleaning.clean_offset;
             let is_late = is_dirty && has_come(meta.oldest_ms().saturating_add(config.max_compaction_lag_ms));
             if number + 1 == segments.len() {
-                self.is_sealed |= is_late || !is_dirty;
+                self.is_sealed |= is_late || !is_dirty || meta.revision > 0;
             }
             let is_closed = number + 1 < segments.len() || self.is_sealed;
             let is_held = is_dirty

@@ -239,7 +239,7 @@ impl Step {
         match result {
             Err(ReadError::Deleted) => Err(Stop::Abandoned),
             _ if segment.is_retired() => Err(Stop::Abandoned),
-            result => Ok(self.dir.env.read(&self.dir.file(segment.base_offset, FileKind::Log), result)?),
+            result => Ok(segment.checked(result)?),
         }
     }
 

@@ -16,6 +16,7 @@ pub(crate) use self::replay::{Patch, Replay};
 use crate::env::Env;
 use crate::error::if_found;
 use crate::frame::{self, Magic, Place};
+use crate::log::Point;
 use crate::{DiskFile, LogId, Result};
 
 pub(crate) const FILE_NAME: &str = "journal";
@@ -26,20 +27,19 @@ pub(crate) const MAX_ENTRY_BYTES: u64 = 80;
 /// The most that a frame takes beyond its entries and their bytes.
 pub(crate) const MAX_OVERHEAD_BYTES: u64 = BLOCK_BYTES + 64;
 
-/// Says that a log is durable below `synced_offset`, once this entry's bytes are in its segment.
+/// Says that a log is durable up to `synced`, once this entry's bytes are in its segment.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub(crate) struct Entry {
     pub id: LogId,
     pub generation: u64,
-    pub synced_offset: i64,
+    pub synced: Point,
     /// `None` if the segment itself was synced. Such an entry only helps to tell damage from a torn tail.
     pub copy: Option<SegmentCopy>,
 }
 
+/// Describes the bytes that lead up to an entry's point.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub(crate) struct SegmentCopy {
-    pub base_offset: i64,
-    pub position: u64,
     pub size_bytes: u32,
     pub crc: u32,
 }

@@ -2,21 +2,28 @@
 
 use std::collections::BTreeMap;
 
-use super::{BLOCK_BYTES, Entry, Journal, MAGIC, SegmentCopy};
+use super::{BLOCK_BYTES, Entry, Journal, MAGIC};
 use crate::frame::{self, Header};
+use crate::log::Point;
 use crate::{LogId, Result};
 
 /// Bytes in the journal that belong in a segment.
 #[derive(Clone, Copy)]
 pub(crate) struct Patch {
-    pub copy: SegmentCopy,
     pub journal_position: u64,
-    pub next_offset: i64,
+    pub size_bytes: u32,
+    pub end: Point,
+}
+
+impl Patch {
+    pub fn position(&self) -> u64 {
+        self.end.position.saturating_sub(self.size_bytes.into())
+    }
 }
 
 #[derive(Default)]
 pub(crate) struct LogReplay {
-    pub synced_offset: i64,
+    pub synced: Point,
     pub patches: Vec<Patch>,
 }
 
@@ -90,7 +97,7 @@ impl Journal {
             let (bytes, journal_position);
             (bytes, rest) = rest.split_at(copy.size_bytes as usize);
             (journal_position, position) = (position, position + bytes.len() as u64);
-            let patch = Patch { copy, journal_position, next_offset: entry.synced_offset };
+            let patch = Patch { journal_position, size_bytes: copy.size_bytes, end: entry.synced };
             (entry, if frame::crc(bytes) == copy.crc { Copied::Whole(patch) } else { Copied::Bad })
         });
         let entries = checked.collect();
@@ -112,7 +119,7 @@ enum Copied {
 impl Replay {
     fn add(&mut self, entry: Entry, copied: Copied) {
         let log = self.logs.entry((entry.id, entry.generation)).or_default();
-        log.synced_offset = log.synced_offset.max(entry.synced_offset);
+        log.synced = log.synced.max(entry.synced);
         if let Copied::Whole(patch) = copied {
             log.patches.push(patch);
         }

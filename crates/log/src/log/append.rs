@@ -45,6 +45,7 @@ impl Log {
                         self.progress.changed_layout();
                     }
                     self.is_sealed = false;
+                    self.contents.segments.iter().rev().skip(1).take(1).for_each(|older| older.forget_recent());
                     let segment = self.contents.next_segment(&self.dir, index_interval_bytes, now_ms);
                     segment.adopt(file.clone());
                     segment
@@ -74,7 +75,9 @@ impl Log {
                     <= config.segment_index_bytes
             };
             let is_young = now_ms.saturating_sub(last.history.created_ms) <= config.segment_ms;
-            !self.is_sealed && is_young && IndexKind::ALL.into_iter().all(has_room)
+            // A truncation replays producers from the segment's start, which it cannot do through compacted batches.
+            let is_compacted = last.revision > 0;
+            !self.is_sealed && !is_compacted && is_young && IndexKind::ALL.into_iter().all(has_room)
         });
         let (mut base_offset, mut position) =
             open.map_or((order.end_offset, 0), |open| (open.summary.base_offset, open.summary.size_bytes));
@@ -139,7 +142,16 @@ impl Log {
         Ok(DataFile::new(env.attempt("create", &path, env.disk.create(&path))?, path, self.id()))
     }
 
-    fn undo(&self, run: &Run<'_>, file: &DataFile) -> Result<()> {
+    /// For a clean shutdown: what a failed write left behind would otherwise be found, and cut, after a power cut.
+    pub(crate) fn sync_undone(&self) -> Result<()> {
+        for segment in self.contents.segments.iter().filter(|segment| self.undone.contains(&segment.base_offset)) {
+            segment.file_for_writer()?.sync(&self.dir.env)?;
+        }
+        if self.undone.is_empty() { Ok(()) } else { self.dir.sync() }
+    }
+
+    fn undo(&mut self, run: &Run<'_>, file: &DataFile) -> Result<()> {
+        self.undone.insert(run.base_offset);
         let env = &self.dir.env;
         let size_bytes = env.fatal("inspect", &file.path, file.raw.size_bytes())?;
         file.cut(env, run.position)?;

@@ -7,6 +7,7 @@ mod recover;
 mod retention;
 mod truncate;
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use taffrail_protocol::batch::BatchHeader;
@@ -33,6 +34,8 @@ pub struct Log {
     /// The last segment takes no more batches.
     pub(crate) is_sealed: bool,
     pub(crate) progress: Progress,
+    /// The base offsets of the segments in which a failed write was undone without a sync.
+    undone: BTreeSet<i64>,
     /// When time alone will next give the log something to do.
     pub(crate) review_at_ms: i64,
     /// After a compaction has failed.
@@ -51,6 +54,7 @@ impl Log {
             high_watermark: 0,
             is_sealed: false,
             progress: Progress::default(),
+            undone: BTreeSet::new(),
             review_at_ms: i64::MAX,
             compact_after_ms: i64::MIN,
             damage: None,
@@ -162,12 +166,12 @@ impl Log {
         }
     }
 
-    /// The record for a moment when the log is durable below `synced_offset`.
-    pub(crate) fn record(&self, synced_offset: i64, snapshot: Option<Arc<Snapshot>>) -> Record {
+    /// The record for a moment when the log is durable up to `synced`.
+    pub(crate) fn record(&self, synced: Point, snapshot: Option<Arc<Snapshot>>) -> Record {
         // A start beyond what is durable could be beyond the end after a crash.
         let start_offset =
-            if self.start_offset() <= synced_offset { self.start_offset() } else { self.durable_start_offset() };
+            if self.start_offset() <= synced.offset { self.start_offset() } else { self.durable_start_offset() };
         let (generation, high_watermark) = (self.generation, self.high_watermark);
-        Record { generation, start_offset, high_watermark, synced_offset, trust: Trust::Sound, snapshot }
+        Record { generation, start_offset, high_watermark, synced, trust: Trust::Sound, snapshot }
     }
 }

@@ -5,13 +5,14 @@
 
 use std::sync::Arc;
 
+use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
 use crate::catalog::Snapshot;
 use crate::segment::DataFile;
 
-/// A place in a log, by offset and by byte.
-#[derive(Clone, Copy, Debug, Default)]
+/// The end of a batch, by offset and by byte. Checksums do not cover offsets, so recovery needs both to be sure.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(crate) struct Point {
     pub offset: i64,
     pub base_offset: i64,
@@ -68,12 +69,12 @@ pub(crate) struct Progress {
 impl Progress {
     /// For a log whose files and record have just been made durable.
     pub fn settled(snapshot: Arc<Snapshot>, start_offset: i64, high_watermark: i64) -> Self {
-        let (offset, last) = (snapshot.end_offset, snapshot.segments.last().map(|last| &last.summary));
-        let (base_offset, position) = last.map_or((offset, 0), |last| (last.base_offset, last.size_bytes));
+        let synced = snapshot.end();
+        let offset = synced.offset;
         Self {
             has_dir: true,
             is_listed: true,
-            synced: Point { offset, base_offset, position },
+            synced,
             flushed_offset: offset,
             durable_start_offset: start_offset,
             announced: (start_offset, offset),

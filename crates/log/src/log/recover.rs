@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use super::Point;
 use super::contents::{Contents, Order};
 use crate::catalog::{Record, Snapshot, Trust};
 use crate::cursor::{Cursor, Reading};
@@ -42,7 +43,7 @@ struct Recovery<'a> {
     now_ms: i64,
 }
 
-/// `record.synced_offset` takes in what the journal knows.
+/// `record.synced` takes in what the journal knows.
 pub(crate) fn recover(
     dir: &Arc<LogDir>,
     record: &Record,
@@ -66,11 +67,11 @@ impl Recovery<'_> {
         if self.dir.promote(self.record.generation, &snapshot, &self.files)? {
             self.files = self.dir.list()?;
         }
-        self.patch(journal, patches.iter().filter(|patch| patch.next_offset > snapshot.end_offset))?;
+        self.patch(journal, patches.iter().filter(|patch| patch.end.offset > snapshot.end_offset))?;
         if let Trust::Lost { file, position } = &self.record.trust {
             let (id, file, position) = (self.dir.id, self.dir.env.root.join(file), *position);
             let reason = "the volume's record of what had been synced is unreadable".into();
-            return Err(Damage { id, file, position, offset: self.record.synced_offset, reason }.into());
+            return Err(Damage { id, file, position, offset: self.record.synced.offset, reason }.into());
         }
 
         let undecodable = || self.damage(self.dir.path.clone(), 0, 0, "its producers cannot be decoded");
@@ -86,7 +87,7 @@ impl Recovery<'_> {
         let is_beyond = |file: &&FileName| file.kind == FileKind::Log && file.base_offset >= contents.end_offset;
         let beyond = self.files.iter().find(is_beyond).copied();
         let is_whole = self.torn.is_empty() && beyond.is_none();
-        if contents.end_offset < self.record.synced_offset || (self.record.trust == Trust::Unchecked && !is_whole) {
+        if contents.end_offset < self.record.synced.offset || (self.record.trust == Trust::Unchecked && !is_whole) {
             return Err(self.explain(&contents).into());
         }
 
@@ -123,19 +124,22 @@ impl Recovery<'_> {
     /// Writes the journal's copies back, joining neighbours. A missing file is left for the scan to report.
     fn patch<'p>(&mut self, journal: &Journal, patches: impl Iterator<Item = &'p Patch>) -> Result<()> {
         let (mut patches, mut bytes) = (patches.peekable(), Vec::new());
-        while let Some(Patch { copy, journal_position, .. }) = patches.next() {
-            let filled = bytes.len();
-            bytes.resize(filled + copy.size_bytes as usize, 0);
-            journal.read(*journal_position, &mut bytes[filled..])?;
-            let end = (copy.base_offset, copy.position + u64::from(copy.size_bytes));
+        while let Some(patch) = patches.next() {
+            let (filled, end) = (bytes.len(), (patch.end.base_offset, patch.end.position));
+            bytes.resize(filled + patch.size_bytes as usize, 0);
+            journal.read(patch.journal_position, &mut bytes[filled..])?;
             if bytes.len() < COPY_BYTES
-                && patches.peek().is_some_and(|next| (next.copy.base_offset, next.copy.position) == end)
+                && patches.peek().is_some_and(|next| (next.end.base_offset, next.position()) == end)
             {
                 continue;
             }
-            if self.has_log(copy.base_offset) {
-                let file = self.touch(copy.base_offset)?;
-                self.dir.env.attempt("write", &file.path, file.raw.write_at(copy.position - filled as u64, &bytes))?;
+            if self.has_log(patch.end.base_offset) {
+                let file = self.touch(patch.end.base_offset)?;
+                self.dir.env.attempt(
+                    "write",
+                    &file.path,
+                    file.raw.write_at(patch.position() - filled as u64, &bytes),
+                )?;
             }
             bytes.clear();
         }
@@ -177,16 +181,22 @@ impl Recovery<'_> {
             while let Some(batch) = cursor.next()? {
                 cursor.verify(&batch)?;
                 order.admit(&batch.header).map_err(|what| cursor.damage(&batch, what))?;
-                contents.add(segment, &batch.header, self.now_ms);
-                if batch.header.next_offset() > self.record.synced_offset {
+                let (synced, base_offset) = (self.record.synced, segment.base_offset);
+                let point = Point { offset: batch.header.next_offset(), base_offset, position: batch.end() };
+                let reaches = point.offset >= synced.offset
+                    || (base_offset, point.position) >= (synced.base_offset, synced.position);
+                if contents.end_offset >= synced.offset {
                     first_unsynced.get_or_insert(batch.position);
+                } else if reaches && point != synced {
+                    return Err(cursor.damage(&batch, "the batch's offsets are not the ones that were synced").into());
                 }
+                contents.add(segment, &batch.header, self.now_ms);
             }
             Ok(())
         };
         self.stop = match read() {
             Err(ReadError::Damaged(damage)) => Some(Damage { offset: contents.end_offset, ..damage }),
-            other => env.read(&file.path, other).map(|()| None)?,
+            other => segment.checked(other).map(|()| None)?,
         };
         segment.forget_recent();
         if self.stop.is_some() {

@@ -32,14 +32,16 @@ impl Log {
     /// `offset` is below the end.
     pub(crate) fn truncate(&mut self, offset: i64, generation: u64, catalog: &Mutex<Catalog>) -> Result<()> {
         let (dir, env) = (self.dir.clone(), self.dir.env.clone());
+        let mut flush = self.flush();
+        flush.save_producers(&self.contents.segments)?;
         let Shorter { contents, cut, whole_count } = self.shorten(offset)?;
-        flush_all(&env, [self.flush()].iter(), Root::Unchanged)?;
+        flush_all(&env, [flush].iter(), Root::Unchanged)?;
 
         let (snapshot, start_offset, end_offset) = (contents.snapshot(), contents.start_offset, contents.end_offset);
         let high_watermark = self.high_watermark.clamp(start_offset, end_offset);
-        let (synced_offset, trust) = (end_offset, Trust::Sound);
+        let (synced, trust) = (snapshot.end(), Trust::Sound);
         let record =
-            Record { generation, start_offset, high_watermark, synced_offset, trust, snapshot: Some(snapshot.clone()) };
+            Record { generation, start_offset, high_watermark, synced, trust, snapshot: Some(snapshot.clone()) };
         catalog.lock().commit(vec![Change::Put { id: self.id(), record }])?;
 
         let old = std::mem::replace(&mut self.contents, contents);
@@ -48,7 +50,7 @@ impl Log {
         self.progress.announced = (was.announced.0.min(start_offset), was.announced.1.min(end_offset));
         (self.progress.is_busy, self.progress.is_sync_requested) = (was.is_busy, was.is_sync_requested);
         self.progress.safe_snapshot = was.safe_snapshot.filter(|safe| safe.end_offset <= end_offset);
-        // For the next checkpoint to write the files beside the segments.
+        // For the next checkpoint to write the indexes.
         self.progress.changed_layout();
         (self.generation, self.high_watermark, self.is_sealed) = (generation, high_watermark, false);
         self.publish(&old.segments[whole_count..]);
@@ -66,16 +68,15 @@ impl Log {
     }
 
     fn shorten(&self, offset: i64) -> Result<Shorter> {
-        let (env, old) = (&self.dir.env, &self.contents);
+        let old = &self.contents;
         let number = old.segments.partition_point(|segment| segment.next_offset() <= offset);
         let (mut end_offset, mut cut, mut segments) = (offset, None, old.segments[..number].to_vec());
         if let Some(segment) = old.segments.get(number) {
             let file = segment.file_for_writer()?;
-            let (head, first_cut_offset) = env.read(&file.path, head_of(segment, &file, offset))?;
+            let head = segment.checked(head_of(segment, &file, offset))?;
             end_offset = head.as_ref().map_or(segment.base_offset, |head| head.next_offset());
             if end_offset <= old.start_offset {
-                // Nothing stays, and the log starts where the next batch will.
-                end_offset = old.start_offset.min(offset).min(first_cut_offset);
+                end_offset = old.start_offset.min(offset);
             } else if let Some(head) = head {
                 cut = Some((head.adopt(file), head.size_bytes()));
                 segments.push(head);
@@ -126,20 +127,20 @@ impl Log {
                 }
                 Ok(())
             };
-            self.dir.env.read(&file.path, replay())?;
+            segment.checked(replay())?;
         }
         Ok(producers)
     }
 }
 
-/// The segment without the batches that reach `offset`, unless none is left, and the base offset of the first of those.
-fn head_of(segment: &Arc<Segment>, file: &DataFile, offset: i64) -> Result<(Option<Arc<Segment>>, i64), ReadError> {
+/// The segment without the batches that reach `offset`, unless none is left.
+fn head_of(segment: &Arc<Segment>, file: &DataFile, offset: i64) -> Result<Option<Arc<Segment>>, ReadError> {
     let meta = segment.meta();
     let (_, first_cut) = seek(segment, file, offset, Wait::Block)?;
     let first_cut =
         first_cut.ok_or_else(|| file.damage(meta.summary.size_bytes, offset, "the segment ends too early"))?;
     if first_cut.position == 0 {
-        return Ok((None, first_cut.header.base_offset()));
+        return Ok(None);
     }
     let (offsets, times) = (segment.entries(IndexKind::Offset)?, segment.entries(IndexKind::Time)?);
     let mut indexer = Indexer::rewind(&meta.summary, [&offsets, &times], first_cut.position);
@@ -148,6 +149,5 @@ fn head_of(segment: &Arc<Segment>, file: &DataFile, offset: i64) -> Result<(Opti
     while let Some(batch) = cursor.next()? {
         indexer.add(&batch.header);
     }
-    let head = Segment::new(&segment.dir, indexer, meta.history, meta.revision, segment.unsaved_producers());
-    Ok((Some(head), first_cut.header.base_offset()))
+    Ok(Some(Segment::new(&segment.dir, indexer, meta.history, meta.revision, segment.unsaved_producers())))
 }

@@ -19,11 +19,12 @@ use taffrail_protocol::batch::{BatchHeader, NO_TIMESTAMP};
 pub(crate) use self::file::DataFile;
 use self::recent::Recent;
 use crate::dir::LogDir;
-use crate::error::if_found;
+use crate::env::is_exhaustion;
+use crate::error::{if_found, naming};
 use crate::index::{Digest, Indexer, Summary};
 use crate::names::FileKind;
 use crate::read::{Bounds, Span};
-use crate::{Mapping, ReadError, Wait};
+use crate::{Damage, Error, Mapping, ReadError, Wait};
 
 /// What a segment's batches do not tell.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -187,8 +188,7 @@ impl Segment {
         if self.dir.is_deleted() || self.is_retired() {
             return Err(ReadError::Deleted);
         }
-        let file =
-            file.map_err(|error| crate::error::naming(&self.dir.file(self.base_offset, FileKind::Log), error))?;
+        let file = file.map_err(|error| naming(&self.dir.file(self.base_offset, FileKind::Log), error))?;
         Ok(self.adopt(file))
     }
 
@@ -199,6 +199,23 @@ impl Segment {
         }
         let path = self.dir.file(self.base_offset, FileKind::Log);
         Ok(self.adopt(self.dir.env.attempt("open", &path, self.open_by_path())?))
+    }
+
+    /// For a read that the writer or a chore made. An unreadable sector is this log's damage, not the volume's end.
+    pub fn checked<T>(&self, result: Result<T, ReadError>) -> crate::Result<T> {
+        result.map_err(|error| {
+            let file = self.dir.file(self.base_offset, FileKind::Log);
+            match error {
+                ReadError::Damaged(damage) => damage.into(),
+                ReadError::Io(source) if is_exhaustion(&source) => {
+                    Error::Exhausted { action: "read", path: file, source }
+                }
+                other => {
+                    Damage { id: self.dir.id, file, position: 0, offset: self.base_offset, reason: other.to_string() }
+                        .into()
+                }
+            }
+        })
     }
 
     /// Makes `file` the segment's open file, unless it has one.

@@ -9,7 +9,7 @@ use crate::catalog::{Catalog, Change, Record};
 use crate::dir::LogDir;
 use crate::env::{Env, unless_exhausted};
 use crate::flush::{Flush, Root, flush_all};
-use crate::log::{Point, Recorded};
+use crate::log::Recorded;
 use crate::names::Trash;
 use crate::segment::Segment;
 use crate::{Log, LogId, Result};
@@ -41,7 +41,7 @@ struct Item {
     dir: Arc<LogDir>,
     record: Record,
     recorded: Recorded,
-    flush: Option<(Flush, Point)>,
+    flush: Option<Flush>,
     /// The segments whose indexes or producers are not all in files.
     unsaved: Vec<Arc<Segment>>,
 }
@@ -97,16 +97,17 @@ impl Log {
 impl Item {
     fn capture(log: &Log, depth: Depth) -> Self {
         let progress = &log.progress;
-        let flush = (depth != Depth::Offsets).then(|| (log.flush(), progress.written()));
-        let synced_offset = if flush.is_some() { log.end_offset() } else { log.synced_offset() };
-        let mut recorded = Recorded { high_watermark: log.high_watermark, synced_offset, ..progress.recorded };
+        let flush = (depth != Depth::Offsets).then(|| log.flush());
+        let synced = if flush.is_some() { progress.written() } else { progress.synced };
+        let mut recorded =
+            Recorded { high_watermark: log.high_watermark, synced_offset: synced.offset, ..progress.recorded };
         let (mut snapshot, mut unsaved) = (None, Vec::new());
         if depth == Depth::Snapshot {
             (recorded.layout_changes, recorded.appended_bytes) = (progress.layout_changes, progress.appended_bytes);
             snapshot = Some(log.contents.snapshot());
             unsaved.extend(log.contents.segments.iter().filter(|segment| segment.has_unsaved()).cloned());
         }
-        Self { dir: log.dir.clone(), record: log.record(synced_offset, snapshot), recorded, flush, unsaved }
+        Self { dir: log.dir.clone(), record: log.record(synced, snapshot), recorded, flush, unsaved }
     }
 }
 
@@ -146,8 +147,8 @@ impl Volume {
             let Some(log) = self.log_at(dir.id, record.generation) else { continue };
             let progress = &mut log.progress;
             (progress.is_listed, progress.recorded) = (true, recorded);
-            if let Some((_, point)) = flush {
-                progress.flushed(point);
+            if flush.is_some() {
+                progress.flushed(record.synced);
             }
             if record.start_offset > progress.durable_start_offset {
                 progress.durable_start_offset = record.start_offset;
@@ -175,16 +176,13 @@ impl Checkpoint {
 
     pub fn run(&mut self) -> Result<()> {
         for item in &mut self.items {
-            for segment in &item.unsaved {
-                // Without the file, a deep truncation replays from further back. That must not hold up a full disk.
-                if let (Some(true), Some((flush, _))) = (unless_exhausted(segment.save_producers())?, &mut item.flush) {
-                    flush.has_new_files = true;
-                }
+            if let Some(flush) = &mut item.flush {
+                flush.save_producers(&item.unsaved)?;
             }
         }
         // A deleted log was not flushed, so its deletion must be durable before its journal entries go.
         let root = if self.trash.is_empty() { Root::Unchanged } else { Root::Changed };
-        flush_all(&self.env, self.items.iter().filter_map(|item| Some(&item.flush.as_ref()?.0)), root)?;
+        flush_all(&self.env, self.items.iter().filter_map(|item| item.flush.as_ref()), root)?;
 
         let mut catalog = self.catalog.lock();
         let live = self.items.iter().filter(|item| !item.dir.is_deleted());

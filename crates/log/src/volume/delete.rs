@@ -97,7 +97,7 @@ impl Volume {
         log.dir.sync()?;
         env.sync_dir(&env.root)?;
         let snapshot = Arc::new(Snapshot { end_offset: start_offset, ..Snapshot::default() });
-        let mut record = log.record(start_offset, Some(snapshot.clone()));
+        let mut record = log.record(snapshot.end(), Some(snapshot.clone()));
         (record.start_offset, record.high_watermark) = (start_offset, start_offset);
         catalog.lock().commit(trash.iter().map(Trash::unlist).chain([Change::Put { id, record }]).collect())?;
 

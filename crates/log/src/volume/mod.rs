@@ -82,7 +82,7 @@ impl Volume {
     }
 
     /// Removes every batch that reaches `offset`, durably. The log then ends after the last batch that stays; if none
-    /// does, its start moves down to where the first removed one began. Blocks.
+    /// does, it is empty at its start, or at `offset` if that is lower. Blocks.
     pub fn truncate(&mut self, id: LogId, offset: i64, _now_ms: i64) -> Result<()> {
         let (generation, catalog) = (self.new_generation(), self.catalog.clone());
         let log = self.change(id).ok_or(Error::UnknownLog(id))?;

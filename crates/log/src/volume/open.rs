@@ -17,7 +17,8 @@ use crate::env::Env;
 use crate::flush::{Flush, Root, flush_all};
 use crate::journal::{self, Journal, Replay};
 use crate::log::{Finding, Progress, Recovered, recover};
-use crate::names::Trash;
+use crate::names::{FileKind, Trash};
+use crate::segment::DataFile;
 use crate::{Damage, Disk, Log, LogId, Result, VolumeOptions};
 
 /// Recovery syncs this many logs at a time, which bounds its descriptors.
@@ -64,12 +65,12 @@ impl Volume {
 
         // The token goes before anything else changes.
         let mut changes: Vec<_> = [Change::Opened].into_iter().chain(listing.trash.iter().map(Trash::unlist)).collect();
-        let mut has_strays = false;
+        let mut has_changed = false;
         if token.is_some() {
             for &id in listing.logs.iter().filter(|id| !catalog.state.records.contains_key(id)) {
                 let record = Record { generation: next_generation, trust: Trust::Unchecked, ..Record::default() };
                 changes.push(Change::Put { id, record });
-                (next_generation, has_strays) = (next_generation + 1, true);
+                (next_generation, has_changed) = (next_generation + 1, true);
             }
         }
         catalog.commit(changes)?;
@@ -88,17 +89,18 @@ impl Volume {
                 Record { generation: next_generation - 1, ..Record::default() }
             });
             let journaled = listed.and_then(|_| replay.logs.remove(&(id, record.generation))).unwrap_or_default();
-            record.synced_offset = record.synced_offset.max(journaled.synced_offset);
+            record.synced = record.synced.max(journaled.synced);
             if let (Some(position), Trust::Sound) = (replay.lost_at, &record.trust) {
                 record.trust = Trust::Lost { file: journal::FILE_NAME.into(), position };
             }
             let dir = LogDir::new(&env, id, record.generation);
             let Recovered { finding, mut flush } = recover(&dir, &record, &journal, &journaled.patches, now_ms)?;
             let is_as_recorded = matches!(finding, Finding::AsRecorded(_));
-            has_strays |= !is_as_recorded;
+            has_changed |= !is_as_recorded;
             let log = revive(dir, &mut record, finding);
             if token.is_none() || !is_as_recorded {
                 include_last_segment(&log, &mut flush)?;
+                flush.save_producers(&log.contents.segments)?;
                 flushes.push(flush);
             }
             if flushes.len() == FLUSH_GROUP_LOGS {
@@ -114,7 +116,7 @@ impl Volume {
         let ring = journal.ring_after(catalog.state.journal_tail);
         changes.push(Change::JournalTail { position: ring.tail });
         catalog.commit(changes)?;
-        recovery.shutdown_token = token.filter(|_| !has_strays && recovery.missing.is_empty());
+        recovery.shutdown_token = token.filter(|_| !has_changed && recovery.missing.is_empty());
 
         let mut busy = BTreeSet::new();
         logs.values_mut().filter(|log| !log.is_recorded()).for_each(|log| mark_busy(&mut busy, log));
@@ -136,6 +138,7 @@ impl Volume {
     /// Syncs everything and leaves `token` for the next open, which then reads no segment. Jobs that are still out
     /// come to nothing, but must have stopped running before the volume is opened again.
     pub fn close(self, token: Uuid) -> Result<()> {
+        self.logs.values().try_for_each(|log| log.sync_undone())?;
         let mut checkpoint = self.plan_checkpoint(|log| (!log.is_recorded()).then_some(Depth::Snapshot), 0);
         checkpoint.last_change = Some(Change::Closed { token });
         checkpoint.run()
@@ -168,6 +171,8 @@ fn create_dirs(disk: &dyn Disk, path: &Path) -> std::io::Result<()> {
 
 /// The catalog, or a new one that says how far each log found here can be trusted.
 fn load_catalog(env: &Arc<Env>, listing: &Listing) -> Result<Catalog> {
+    const NOT_OURS: [ErrorKind; 4] =
+        [ErrorKind::PermissionDenied, ErrorKind::ReadOnlyFilesystem, ErrorKind::InvalidInput, ErrorKind::Unsupported];
     let trust = match Catalog::load(env)? {
         Found::Sound(catalog) => return Ok(catalog),
         Found::Nothing => Trust::Unchecked,
@@ -180,9 +185,7 @@ fn load_catalog(env: &Arc<Env>, listing: &Listing) -> Result<Catalog> {
         let ancestor = if ancestor.as_os_str().is_empty() { Path::new(".") } else { ancestor };
         // Further up, a directory may be closed to us or read-only, and then we did not change it.
         match env.disk.sync_dir(ancestor) {
-            Err(error) if depth > 0 && error.kind() != ErrorKind::Other && error.raw_os_error() != Some(libc::EIO) => {
-                break;
-            }
+            Err(error) if depth > 0 && NOT_OURS.contains(&error.kind()) => break,
             synced => env.dir_synced(ancestor, synced)?,
         }
     }
@@ -234,19 +237,19 @@ fn revive(dir: Arc<LogDir>, record: &mut Record, finding: Finding) -> Log {
         log.progress.changed_layout();
     }
     log.publish(&[]);
-    *record = log.record(log.end_offset(), Some(snapshot));
+    *record = log.record(snapshot.end(), Some(snapshot));
     log
 }
 
 /// A crash between cutting the last segment and syncing it leaves nothing to see, but the tail could still come back.
 fn include_last_segment(log: &Log, flush: &mut Flush) -> Result<()> {
     let last = log.progress.snapshot.as_ref().and_then(|snapshot| snapshot.segments.last());
-    let Some(path) = last.map(|last| log.dir.file(last.summary.base_offset, crate::names::FileKind::Log)) else {
+    let Some(path) = last.map(|last| log.dir.file(last.summary.base_offset, FileKind::Log)) else {
         return Ok(());
     };
     if flush.files.iter().all(|file| file.path != path) {
         let raw = log.dir.env.attempt("open", &path, log.dir.env.disk.open(&path))?;
-        flush.files.push(crate::segment::DataFile::new(raw, path, log.id()));
+        flush.files.push(DataFile::new(raw, path, log.id()));
     }
     Ok(())
 }

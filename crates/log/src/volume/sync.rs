@@ -168,12 +168,12 @@ impl Item {
             _ => Way::Direct(log.flush()),
         };
         let needs_record = !progress.is_listed || log.start_offset() > progress.durable_start_offset;
-        let record = needs_record.then(|| log.record(point.offset, None));
+        let record = needs_record.then(|| log.record(point, None));
         Self { dir: log.dir.clone(), generation: log.generation, point, way, record }
     }
 
     fn entry(&self, copy: Option<SegmentCopy>) -> Entry {
-        Entry { id: self.dir.id, generation: self.generation, synced_offset: self.point.offset, copy }
+        Entry { id: self.dir.id, generation: self.generation, synced: self.point, copy }
     }
 
     fn flush(&self) -> Option<&Flush> {
@@ -219,8 +219,7 @@ impl SyncJob {
                 continue;
             }
             self.env.fatal("read", &file.path, read)?;
-            let (base_offset, size_bytes, crc) = (item.point.base_offset, bytes.len() as u32, frame::crc(bytes));
-            entries.push(item.entry(Some(SegmentCopy { base_offset, position: *position, size_bytes, crc })));
+            entries.push(item.entry(Some(SegmentCopy { size_bytes: bytes.len() as u32, crc: frame::crc(bytes) })));
             filled = end;
         }
         if !entries.is_empty() {

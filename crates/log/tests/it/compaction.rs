@@ -1,0 +1,215 @@
+//! Compaction.
+
+use std::collections::BTreeMap;
+use std::ops::ControlFlow;
+
+use taffrail_log::{ChoreKind, LogConfig, SequenceCheck};
+use taffrail_protocol::batch::{Batch, BatchBuilder, Compression};
+
+use crate::support::*;
+
+fn config() -> LogConfig {
+    let base = LogConfig { segment_bytes: 300, delete_retention_ms: 10_000, ..LogConfig::default() };
+    LogConfig { compact: true, delete: false, min_cleanable_dirty_ratio: 0.01, ..base }
+}
+
+/// From text like "a=1 b", where b is a tombstone.
+fn keyed(mut builder: BatchBuilder, records: &str) -> Batch {
+    for record in records.split(' ') {
+        let (key, value) = record.split_once('=').map_or((record, None), |(key, value)| (key, Some(value.as_bytes())));
+        builder.push(START_MS, Some(key.as_bytes()), value, &[]);
+    }
+    builder.build()
+}
+
+fn put(bench: &mut Bench, batches: &[&str]) {
+    batches.iter().for_each(|records| drop(bench.put(A, keyed(BatchBuilder::default(), records))));
+}
+
+/// Starts a new segment with a record that `stored` leaves out, and commits.
+fn roll(bench: &mut Bench) {
+    put(bench, &[&format!("~={}", "x".repeat(300))]);
+    bench.commit(A);
+}
+
+fn stored(bench: &Bench) -> String {
+    let text = |bytes: Vec<u8>| String::from_utf8(bytes).unwrap();
+    let show = |row: Row| {
+        format!(
+            "{}:{}{}",
+            row.offset,
+            text(row.key.unwrap()),
+            row.value.map_or(String::new(), |value| format!("={}", text(value)))
+        )
+    };
+    rows(&read_all(bench.log(A))).into_iter().map(show).filter(|row| !row.contains('~')).collect::<Vec<_>>().join(" ")
+}
+
+#[test]
+fn each_key_keeps_its_last_value_in_every_codec() {
+    for compression in Compression::ALL {
+        for mut bench in Bench::both(config()) {
+            for records in ["a=1 b=1 c=1", "a=2 a=3", "b=2 d=1", "d=2"] {
+                bench.put(A, keyed(BatchBuilder::new(compression), records));
+            }
+            roll(&mut bench);
+            bench.wait(1000);
+            for _ in 0..2 {
+                assert_eq!(stored(&bench), "2:c=1 4:a=3 5:b=2 7:d=2");
+                assert_eq!(
+                    (read_all(bench.log(A))[0].header.compression(), bench.files(A, "cleaned")),
+                    (compression, vec![])
+                );
+                bench.open();
+            }
+        }
+    }
+}
+
+#[test]
+fn a_tombstone_stays_for_its_retention_and_then_goes_from_a_quiet_log() {
+    let (mut bench, _) = Bench::simulated(1, config());
+    put(&mut bench, &["a=1 b=1", "a"]);
+    roll(&mut bench);
+    bench.wait(1000);
+    bench.close();
+    bench.open();
+    bench.wait(9000);
+    assert_eq!(stored(&bench), "1:b=1 2:a");
+    bench.wait(1000);
+    assert_eq!(stored(&bench), "1:b=1");
+}
+
+#[test]
+fn nothing_is_removed_in_favour_of_a_record_above_the_high_watermark() {
+    let (mut bench, _) = Bench::simulated(1, LogConfig { segment_bytes: 1, ..config() });
+    put(&mut bench, &["a=1", "a=2", "a=3", "a=4"]);
+    bench.volume().set_high_watermark(A, 2);
+    bench.wait(1000);
+    assert_eq!(stored(&bench), "1:a=2 2:a=3 3:a=4");
+}
+
+#[test]
+fn the_lag_settings_and_the_dirty_ratio_decide_when() {
+    let (mut bench, _) = Bench::simulated(1, LogConfig { min_compaction_lag_ms: 60_000, ..config() });
+    put(&mut bench, &["a=1", "a=2"]);
+    roll(&mut bench);
+    (0..59).for_each(|_| drop(bench.wait(1000)));
+    assert_eq!(stored(&bench), "0:a=1 1:a=2");
+    bench.wait(1000);
+    assert_eq!(stored(&bench), "1:a=2");
+
+    let config = LogConfig { max_compaction_lag_ms: 60_000, min_cleanable_dirty_ratio: 0.9, ..config() };
+    let (mut bench, _) = Bench::simulated(1, config);
+    put(&mut bench, &["a=1"]);
+    roll(&mut bench);
+    put(&mut bench, &["a=2"]);
+    bench.volume().set_high_watermark(A, 2);
+    bench.wait(1000);
+    roll(&mut bench);
+    put(&mut bench, &["a=3"]);
+    bench.commit(A);
+    (0..58).for_each(|_| drop(bench.wait(1000)));
+    assert_eq!(stored(&bench), "0:a=1 2:a=2 4:a=3");
+    bench.wait(1000);
+    assert_eq!(stored(&bench), "4:a=3");
+}
+
+#[test]
+fn consumers_advance_over_emptied_batches_and_producers_keep_their_last() {
+    let (mut bench, _) = Bench::simulated(1, config());
+    for (producer_id, sequence) in [(1, 0), (1, 1), (2, 0), (3, 0), (3, 1), (4, 0)] {
+        bench.put(A, keyed(BatchBuilder::default().producer(producer_id, 0, sequence), "a=1"));
+    }
+    put(&mut bench, &["a=2"]);
+    roll(&mut bench);
+    bench.wait(1000);
+    let batches = read_all(bench.log(A));
+    let emptied: Vec<_> = batches
+        .iter()
+        .filter(|batch| batch.header.record_count() == 0)
+        .map(|batch| batch.header.base_offset())
+        .collect();
+    assert_eq!((stored(&bench).as_str(), emptied), ("6:a=2", vec![1, 2, 3, 4, 5]));
+
+    // A new follower learns every producer's sequence from what is left.
+    bench.volume().append(B, &batches, START_MS).unwrap();
+    assert_eq!(bench.log(B).producers(), bench.log(A).producers());
+    assert_eq!(bench.log(B).check_sequence(&sequenced(1, 0, 2, 1).header), SequenceCheck::Next);
+}
+
+#[test]
+fn small_segments_merge_and_a_small_key_map_only_takes_more_passes() {
+    let (mut bench, _) = Bench::simulated(1, config());
+    bench.options.compaction_keys = 2;
+    bench.open();
+    (0..40).for_each(|number| put(&mut bench, &[&format!("a={number} b={number} c={number}")]));
+    roll(&mut bench);
+    assert_eq!(bench.log(A).segment_count(), 15);
+    (0..70).for_each(|_| drop(bench.wait(1000)));
+    assert_eq!((stored(&bench).as_str(), bench.files(A, "log")), ("117:a=39 118:b=39 119:c=39", vec![0, 120]));
+}
+
+#[test]
+fn compact_and_delete_does_both() {
+    let (mut bench, _) = Bench::simulated(1, LogConfig { delete: true, retention_ms: Some(50_000), ..config() });
+    put(&mut bench, &["a=1", "a=2"]);
+    roll(&mut bench);
+    bench.wait(1000);
+    assert_eq!(stored(&bench), "1:a=2");
+    assert_eq!((bench.wait(50_000), bench.log(A).start_offset()), (vec![A], 3));
+}
+
+#[test]
+fn a_compaction_reports_its_bytes_can_be_cancelled_and_holds_back_no_other_chore() {
+    let (mut bench, _) = Bench::simulated(1, config());
+    put(&mut bench, &["a=1", "a=2", "a=3"]);
+    bench.put(A, keyed(BatchBuilder::default(), &format!("b={}", "x".repeat(200))));
+    bench.wait(1000);
+    bench.commit(A);
+    let before = stored(&bench);
+    let compaction = bench.volume().next_chore(START_MS + 2000).unwrap();
+    assert_eq!(compaction.kind(), ChoreKind::Compaction);
+    bench.put(B, sized(1));
+    bench.wait(10_000);
+    assert_eq!(bench.log(B).synced_offset(), 1);
+
+    let mut reported_bytes = 0;
+    let outcome = compaction.run(&mut |bytes| {
+        reported_bytes += bytes;
+        if reported_bytes > 300 { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+    });
+    bench.volume().finish_chore(outcome).unwrap();
+    assert!(reported_bytes > 300);
+    assert_eq!((stored(&bench), bench.files(A, "cleaned")), (before, vec![]));
+    bench.wait(1000);
+    assert!(stored(&bench).starts_with("2:a=3"));
+}
+
+#[test]
+fn a_crash_at_any_step_loses_no_value_and_revives_no_key() {
+    for (seed, steps) in (0..4).flat_map(|seed| (0..130).map(move |steps| (seed, steps))) {
+        let (mut bench, disk) = Bench::simulated(seed, LogConfig { delete_retention_ms: 0, ..config() });
+        put(&mut bench, &["a=1 b=1", "c=1", "d=1", "a=2", "e=1", "b", "c=2", "d", "e=2", "d=2", "a", "c=3"]);
+        roll(&mut bench);
+        bench.sync(&[A]);
+        disk.halt_after(steps);
+        for now_ms in (1..5).map(|seconds| START_MS + seconds * 1000) {
+            while let Some(chore) = bench.volume().next_chore(now_ms) {
+                drop(bench.volume().finish_chore(chore.run(&mut |_| ControlFlow::Continue(()))));
+            }
+        }
+        assert!(steps < 129 || (!disk.is_halted() && stored(&bench) == "9:e=2 10:d=2 12:c=3"));
+        if seed == 0 {
+            disk.crash_process()
+        } else {
+            disk.cut_power()
+        }
+        assert_eq!(bench.open().damaged, []);
+        let mut table: BTreeMap<_, _> =
+            rows(&read_all(bench.log(A))).into_iter().map(|row| (row.key.unwrap()[0], row.value)).collect();
+        table.retain(|key, value| value.is_some() && *key != b'~');
+        let expected = [(b'c', b"3"), (b'd', b"2"), (b'e', b"2")].map(|(key, value)| (key, Some(value.to_vec())));
+        assert_eq!((table, bench.files(A, "cleaned")), (expected.into(), vec![]), "seed {seed}, {steps} steps");
+    }
+}
