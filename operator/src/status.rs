@@ -94,7 +94,7 @@ mod tests {
 
     use super::*;
     use crate::plan::plan;
-    use crate::testing::{IMAGE, running};
+    use crate::testing::{IMAGE, running, starting};
 
     fn status_at(observed: &Observed, second: i64) -> KafkaClusterStatus {
         let plan = plan(observed, IMAGE);
@@ -123,6 +123,16 @@ mod tests {
         assert_eq!(dates, [2, 2, 2, 1]);
         let told: Vec<_> = news(observed.status.as_ref(), &next).iter().map(|news| news.reason.as_str()).collect();
         assert_eq!(told, ["BrokersDown"]);
+    }
+
+    #[test]
+    fn a_first_start_raises_no_alarm() {
+        let mut observed = running(json!({}));
+        observed.status = Some(status_at(&starting(json!({})), 1));
+        observed.pods.get_mut(&2).unwrap().ready = false;
+        let reasons: Vec<_> =
+            status_at(&observed, 2).conditions.into_iter().map(|condition| condition.reason).collect();
+        assert_eq!(reasons, ["Starting", "Starting", "NoFault", "Reconciling"]);
     }
 
     #[test]

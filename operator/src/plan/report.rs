@@ -60,17 +60,19 @@ fn assess_brokers(observed: &Observed, applied: &Applied) -> Report {
     let stuck = metadata_fault(observed, applied.phase)
         .or_else(|| pod_trouble(observed, applied))
         .or_else(|| names(older_than_peer_secret(observed)).map(replaced_secret));
-    let waiting = down.map(|pods| match applied.phase {
-        Phase::New => Finding::new("Starting", "Waiting for the brokers to start"),
-        Phase::Started => Finding::new("BrokersDown", format!("Not serving: {pods}")),
-    });
+    // The first pod's being ready does not make it a fault that the others are not.
+    let mut earlier = observed.status.iter().flat_map(|status| &status.conditions);
+    let starting =
+        down.is_some() && (applied.phase == Phase::New || earlier.any(|earlier| earlier.reason == "Starting"));
+    let reason = if starting { "Starting" } else { "BrokersDown" };
+    let waiting = down.map(|pods| Finding::new(reason, format!("Waiting for {pods} to serve")));
     let (unwritable, under_replicated) = partition_faults(&observed.head);
     let progressing = waiting.clone().filter(|_| stuck.is_none());
     let faults = [unwritable.clone(), waiting.clone(), under_replicated].into_iter().flatten().next();
     Report {
         not_ready: stuck.clone().or(waiting).or(unwritable).or(outdated),
         progressing,
-        degraded: stuck.or(faults.filter(|_| applied.phase == Phase::Started)),
+        degraded: stuck.or(faults.filter(|_| !starting)),
         notice: None,
         updated_replicas: pods().filter(|(_, pod)| pod.revision == applied.revision).count(),
     }
