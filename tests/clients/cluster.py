@@ -2,18 +2,21 @@
 
 import signal
 import uuid
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import Future
+from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
-from confluent_kafka import KafkaException
+from confluent_kafka import KafkaError, KafkaException
 from confluent_kafka.admin import AdminClient, ClusterMetadata, PartitionMetadata
 from confluent_kafka.cimpl import NewTopic
 from programs import Port, Process, broker_program
 from waiting import DEADLINE_S, eventually
 
 Settings = Mapping[str, object]
+T = TypeVar("T")
 
 
 def unique(prefix: str) -> str:
@@ -32,6 +35,22 @@ def metadata_from(address: str) -> ClusterMetadata:
     except KafkaException as error:
         raise AssertionError(f"no metadata from {address}: {error}") from error
     return metadata
+
+
+def result(futures: Mapping[Any, Future[T]]) -> T:
+    """The outcome of an admin call about one thing."""
+    (future,) = futures.values()
+    return future.result(DEADLINE_S)
+
+
+def refusal(futures: Mapping[Any, Future[Any]]) -> KafkaError:
+    """The error of an admin call about one thing, which must fail."""
+    try:
+        accepted = result(futures)
+    except KafkaException as exception:
+        error: KafkaError = exception.args[0]
+        return error
+    raise AssertionError(f"the request was accepted: {accepted}")
 
 
 class Broker:
@@ -107,6 +126,17 @@ class Cluster:
     def restart(self, *ids: int) -> None:
         self.stop(*ids)
         self.start(*ids)
+
+    @contextmanager
+    def frozen(self, broker_id: int) -> Iterator[None]:
+        """The broker keeps its connections open, and answers nothing."""
+        broker = self.brokers[broker_id]
+        broker.end(signal.SIGSTOP)
+        try:
+            yield
+        finally:
+            broker.process.signal(signal.SIGCONT)
+            broker.expected_up = True
 
     def close(self) -> None:
         """Ends every process, and fails if one had died by itself or panicked."""

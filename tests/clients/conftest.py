@@ -17,7 +17,8 @@ LOG_LINES = 40
 
 
 def pytest_addoption(parser):
-    parser.addoption("--kafka-jar", type=Path, help="also test the Java client: a jar with kafka-clients and its needs")
+    purpose = "also test the Java client in this jar; repeat it for slf4j-api, unless the jar holds that too"
+    parser.addoption("--kafka-jar", type=Path, action="append", metavar="PATH", help=purpose)
 
 
 def pytest_collection_modifyitems(config, items):

@@ -48,6 +48,21 @@ def produce(
     return outcomes
 
 
+def produce_singly(bootstrap: str, topic: str, records: Iterable[Record | bytes]) -> None:
+    """Each record in a batch of its own, so that segments can roll between any two."""
+    produce(bootstrap, topic, records, {"batch.num.messages": 1})
+
+
+def error_of_asking_for(bootstrap: str, topic: str) -> int | None:
+    """What a producer is told when it looks a topic up, which is when topics are created automatically."""
+    error = Producer(client_config(bootstrap)).list_topics(topic, timeout=DEADLINE_S).topics[topic].error
+    return error.code() if error else None
+
+
+def error_codes(outcomes: Iterable[Message]) -> list[int | None]:
+    return [error.code() if (error := outcome.error()) else None for outcome in outcomes]
+
+
 def reader(bootstrap: str, config: Settings | None = None) -> Consumer:
     """A consumer for use by assignment. The client demands a group id, but never joins that group."""
     defaults = {

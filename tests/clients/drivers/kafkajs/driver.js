@@ -1,0 +1,68 @@
+'use strict';
+
+const { once } = require('node:events');
+const { ConfigResourceTypes, Kafka, Partitioners, logLevel } = require('kafkajs');
+
+const PARTITIONS = 6;
+const [command, bootstrap, topic, groupId, first, count] = process.argv.slice(2);
+// The client logs to stdout unless it is told otherwise.
+const logCreator = () => ({ log }) => console.error(JSON.stringify(log));
+const kafka = new Kafka({ brokers: bootstrap.split(','), logLevel: logLevel.WARN, logCreator });
+const say = (...words) => console.log(words.join(' '));
+
+async function using(client, work) {
+  await client.connect();
+  await work(client);
+  await client.disconnect();
+}
+
+const administering = (work) => () => using(kafka.admin(), work);
+
+const commands = {
+  create: administering((admin) =>
+    admin.createTopics({ topics: [{ topic, numPartitions: PARTITIONS, replicationFactor: 3 }] }),
+  ),
+
+  produce: () =>
+    using(kafka.producer({ createPartitioner: Partitioners.DefaultPartitioner }), (producer) => {
+      const numbers = Array.from({ length: Number(count) }, (_, index) => Number(first) + index);
+      const messages = numbers.map((number) => ({ value: String(number), partition: number % PARTITIONS }));
+      return producer.send({ topic, messages, acks: -1 });
+    }),
+
+  member: () =>
+    using(kafka.consumer({ groupId, heartbeatInterval: 200, maxWaitTimeInMs: 200 }), async (consumer) => {
+      const stopped = once(process, 'SIGTERM');
+      consumer.on(consumer.events.GROUP_JOIN, ({ payload }) => say('assigned', ...(payload.memberAssignment[topic] ?? [])));
+      await consumer.subscribe({ topics: [topic], fromBeginning: true });
+      await consumer.run({ eachMessage: async ({ message }) => say('read', message.value) });
+      await stopped;
+    }),
+
+  alter: administering(async (admin) => {
+    await admin.createPartitions({ topicPartitions: [{ topic, count: 8 }] });
+    const configEntries = [{ name: 'retention.ms', value: '3600000' }];
+    await admin.alterConfigs({ resources: [{ type: ConfigResourceTypes.TOPIC, name: topic, configEntries }] });
+  }),
+
+  describe: administering(async (admin) => {
+    say('partitions', (await admin.fetchTopicMetadata({ topics: [topic] })).topics[0].partitions.length);
+    const resources = [{ type: ConfigResourceTypes.TOPIC, name: topic, configNames: ['retention.ms'] }];
+    for (const entry of (await admin.describeConfigs({ resources })).resources[0].configEntries) {
+      say(entry.configName, entry.configValue);
+    }
+    for (const listing of (await admin.listGroups()).groups) say('group', listing.groupId);
+    say('state', (await admin.describeGroups([groupId])).groups[0].state);
+    for (const { partition, offset } of (await admin.fetchOffsets({ groupId }))[0].partitions) {
+      say('offset', partition, offset);
+    }
+  }),
+
+  'delete-group': administering((admin) => admin.deleteGroups([groupId])),
+  'delete-topic': administering((admin) => admin.deleteTopics({ topics: [topic] })),
+};
+
+commands[command]().catch((error) => {
+  console.error(error);
+  process.exit(1);
+});
