@@ -10,7 +10,7 @@ use taffrail_operator::{crd, leader};
 use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
 use tracing::Level;
-use tracing_subscriber::filter::Targets;
+use tracing_subscriber::filter::{LevelFilter, Targets};
 use tracing_subscriber::prelude::*;
 
 /// Runs Taffrail on Kubernetes.
@@ -70,8 +70,11 @@ fn write_crds(directories: &[PathBuf]) -> anyhow::Result<()> {
 #[tokio::main(flavor = "current_thread")]
 async fn run(options: Run) -> anyhow::Result<()> {
     // Below info, the libraries would log whole requests, and one of those carries the peer secret.
-    let levels =
-        Targets::new().with_default(options.log_level.min(Level::INFO)).with_target("taffrail", options.log_level);
+    let levels = Targets::new()
+        .with_default(options.log_level.min(Level::INFO))
+        .with_target("taffrail", options.log_level)
+        // It logs each failed request, which its caller then logs with the cause.
+        .with_target("kube_client::client::builder", LevelFilter::OFF);
     let json = tracing_subscriber::fmt::layer().json().flatten_event(true).with_span_list(false);
     tracing_subscriber::registry().with(json).with(levels).init();
 

@@ -23,7 +23,14 @@ pub fn applied(spec: &Value) -> Applied {
 
 pub fn found(origin: Origin) -> Found {
     let text = String::new;
-    Found { origin, uid: text(), resource_version: text(), created: Timestamp::UNIX_EPOCH, terminating: false }
+    Found {
+        origin,
+        has_owner: true,
+        uid: text(),
+        resource_version: text(),
+        created: Timestamp::UNIX_EPOCH,
+        terminating: false,
+    }
 }
 
 /// Nothing exists but the KafkaCluster.

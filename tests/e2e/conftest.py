@@ -1,14 +1,9 @@
 """One operator and one three-broker cluster serve the whole run. A test leaves both as it found them."""
 
 import os
-import sys
 import uuid
-from pathlib import Path
 
 import pytest
-
-sys.path.append(str(Path(__file__).resolve().parents[1]))
-
 from kube import Cluster, CommandError, Namespace, Operator, run
 from traffic import Traffic
 

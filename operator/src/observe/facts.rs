@@ -45,6 +45,7 @@ impl Observed {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Found {
     pub origin: Origin,
+    pub has_owner: bool,
     pub uid: String,
     pub resource_version: String,
     pub created: Timestamp,

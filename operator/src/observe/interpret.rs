@@ -22,7 +22,8 @@ pub fn found(cluster: &Cluster, kind: Kind, metadata: &ObjectMeta, owner_uid: Op
     let label = |key| metadata.labels.as_ref().and_then(|labels| labels.get(key)).map(String::as_str);
     let labelled = label(MANAGED_BY_LABEL) == Some(OPERATOR) && label(CLUSTER_LABEL) == Some(&cluster.name);
     let owner_kind = if kind == Kind::Pod { "StatefulSet" } else { "KafkaCluster" };
-    let origin = match metadata.owner_references.iter().flatten().find(|owner| owner.controller == Some(true)) {
+    let controller = metadata.owner_references.iter().flatten().find(|owner| owner.controller == Some(true));
+    let origin = match controller {
         Some(owner) if Some(owner.uid.as_str()) == owner_uid => Origin::Ours,
         Some(owner) if labelled && owner.kind == owner_kind && owner.name == cluster.name => Origin::Leftover,
         // Retained, orphaned on purpose, or restored from a backup.
@@ -31,6 +32,7 @@ pub fn found(cluster: &Cluster, kind: Kind, metadata: &ObjectMeta, owner_uid: Op
     };
     Found {
         origin,
+        has_owner: controller.is_some(),
         uid: metadata.uid.clone().unwrap_or_default(),
         resource_version: metadata.resource_version.clone().unwrap_or_default(),
         created: metadata.creation_timestamp.as_ref().map_or(Timestamp::UNIX_EPOCH, |time| time.0),

@@ -1,5 +1,7 @@
 //! How a cluster stands, in the words that its conditions will carry.
 
+use k8s_openapi::jiff::Timestamp;
+
 use super::target::Target;
 use super::{Finding, Obstacle};
 use crate::applied::{Applied, Phase};
@@ -101,8 +103,9 @@ fn pod_trouble(observed: &Observed, applied: &Applied) -> Option<Finding> {
 
 fn older_than_peer_secret(observed: &Observed) -> Vec<u32> {
     let cluster = &observed.cluster;
-    let Some(secret) = observed.find(Kind::Secret, &cluster.peer_secret()) else { return Vec::new() };
-    let older = |id: &u32| observed.find(Kind::Pod, &cluster.pod(*id)).is_some_and(|pod| pod.created < secret.created);
+    // One that is missing is about to be made.
+    let made = observed.find(Kind::Secret, &cluster.peer_secret()).map_or(Timestamp::MAX, |secret| secret.created);
+    let older = |id: &u32| observed.find(Kind::Pod, &cluster.pod(*id)).is_some_and(|pod| pod.created < made);
     observed.pods.keys().copied().filter(older).collect()
 }
 

@@ -26,7 +26,8 @@ pub(super) fn toward(observed: &Observed, applied: &Applied) -> (Vec<Step>, Opti
     let manifests = build::manifests(&observed.cluster, applied, files_in_use(observed));
     steps.extend(manifests.into_iter().filter_map(|manifest| {
         // A Lease is the brokers' from the moment that it exists, and it changes with every renewal.
-        let settled = manifest.kind == Kind::Lease && observed.find(Kind::Lease, &manifest.name).is_some();
+        let settled = manifest.kind == Kind::Lease
+            && observed.find(Kind::Lease, &manifest.name).is_some_and(|lease| lease.has_owner);
         (!settled).then_some(Step::Apply(manifest))
     }));
     steps.extend(declare(observed, applied));

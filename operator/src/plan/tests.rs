@@ -81,6 +81,12 @@ fn a_running_cluster() {
             "",
             "RecordUnreadable",
         ),
+        (
+            "is told of a new Secret",
+            with(healthy(), |o| o.objects.retain(|(kind, _), _| *kind != Kind::Secret)),
+            "secret, apply",
+            "PeerSecretReplaced",
+        ),
         ("has a spare record", with(healthy(), |o| o.stateful_set_record = Some(Err("edited".into()))), "apply", ""),
     ]);
 }
@@ -267,6 +273,19 @@ fn no_foreign_object_is_adopted() {
         ),
         ("nor a copy of ours", with(healthy(), |o| _ = object(o, Kind::Service, "demo-outside")), "apply", ""),
     ]);
+}
+
+#[test]
+fn a_lease_is_applied_only_if_it_is_missing_or_orphaned() {
+    let observed = with(healthy(), |o| {
+        o.objects.remove(&(Kind::Lease, "demo-broker-0".to_owned()));
+        object(o, Kind::Lease, "demo-controller").has_owner = false;
+    });
+    let leases = plan(&observed, IMAGE).steps.into_iter().filter_map(|step| match step {
+        Step::Apply(manifest) if manifest.kind == Kind::Lease => Some(manifest.name),
+        _ => None,
+    });
+    assert_eq!(leases.collect::<Vec<_>>(), ["demo-broker-0", "demo-controller"]);
 }
 
 #[test]
