@@ -14,6 +14,7 @@ use uuid::Uuid;
 const IDENTITY_FILE: &str = "volume.json";
 const IDENTITY_DRAFT: &str = "volume.json.tmp";
 const IDENTITY_VERSION: u32 = 1;
+const MAX_INCARNATIONS: usize = 32;
 
 /// `volume.json`. It is replaced by a rename, so a crash leaves the old one or the new.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -23,8 +24,8 @@ pub struct Identity {
     pub volume: Uuid,
     /// Unset while the volume is blank.
     pub cluster: Option<Uuid>,
-    /// The last process that registered from this volume.
-    pub incarnation: Option<Uuid>,
+    /// The latest processes that set out to register from this volume, oldest first.
+    pub incarnations: Vec<Uuid>,
 }
 
 pub struct DataDir {
@@ -32,6 +33,14 @@ pub struct DataDir {
     /// The lock lasts as long as this handle.
     handle: File,
     identity: Identity,
+}
+
+impl Identity {
+    /// Before the registration, which may land without this process ever learning of it.
+    pub fn note_incarnation(&mut self, incarnation: Uuid) {
+        self.incarnations.drain(..self.incarnations.len().saturating_sub(MAX_INCARNATIONS - 1));
+        self.incarnations.push(incarnation);
+    }
 }
 
 impl DataDir {
@@ -50,17 +59,22 @@ impl DataDir {
                 if let Some(name) = names.find(|name| name != "lost+found" && name != IDENTITY_DRAFT) {
                     bail!("{path:?} is not empty and is not a Taffrail data directory: it holds {name:?}");
                 }
-                Identity { version: IDENTITY_VERSION, broker, volume: Uuid::new_v4(), cluster: None, incarnation: None }
+                Identity {
+                    version: IDENTITY_VERSION,
+                    broker,
+                    volume: Uuid::new_v4(),
+                    cluster: None,
+                    incarnations: Vec::new(),
+                }
             }
             Err(error) => return Err(error).with_context(cannot_open),
         };
         let owner = identity.broker;
         ensure!(owner == broker, "the data directory {path:?} belongs to broker {owner}, not to broker {broker}");
         // Without its logs the volume must count as a new one, or it could be elected for data that it lacks.
-        let emptied =
-            identity.incarnation.is_some() && fs::read_dir(path.join("logs")).map_or(true, |mut d| d.next().is_none());
+        let emptied = !identity.incarnations.is_empty() && is_empty(&path.join("logs")).with_context(cannot_open)?;
         if emptied {
-            (identity.volume, identity.incarnation) = (Uuid::new_v4(), None);
+            (identity.volume, identity.incarnations) = (Uuid::new_v4(), Vec::new());
         }
         let mut dir = Self { path: std::path::absolute(path).with_context(cannot_open)?, handle, identity };
         if emptied {
@@ -88,6 +102,13 @@ impl DataDir {
             self.handle.sync_all()
         };
         write().with_context(|| format!("cannot write {target:?}"))
+    }
+}
+
+fn is_empty(dir: &Path) -> std::io::Result<bool> {
+    match fs::read_dir(dir) {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(true),
+        entries => Ok(entries?.next().is_none()),
     }
 }
 

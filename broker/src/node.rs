@@ -26,7 +26,7 @@ use crate::metrics::Metrics;
 use crate::peer::{self, Peers, Secret};
 use crate::replica::{EngineHandle, Input};
 use crate::settings::Settings;
-use crate::{clock, controller, net, vigil};
+use crate::{clock, controller, group, net, vigil};
 
 /// How long each step of a shutdown waits for the store. Without the store, the others fence us when it returns.
 const STORE_PATIENCE: Duration = Duration::from_secs(5);
@@ -124,12 +124,16 @@ async fn open_logs(path: PathBuf) -> Result<(Volume, Recovery)> {
     Ok((volume, recovery))
 }
 
-async fn register(plan: &mut Plan, metadata: &Metadata, incarnation: Uuid, recovery: &Recovery) -> Result<Actor> {
+/// A volume that has lost synced data is no better than a restored one, whoever used it last.
+pub fn volume_evidence(incarnations: &[Uuid], recovery: &Recovery) -> VolumeEvidence {
     let whole = recovery.damaged.is_empty() && recovery.missing.is_empty();
-    let evidence = VolumeEvidence {
-        last_incarnation: plan.data.identity().incarnation.filter(|_| whole),
-        shutdown_token: recovery.shutdown_token,
-    };
+    let incarnations = if whole { incarnations.to_vec() } else { Vec::new() };
+    VolumeEvidence { incarnations, shutdown_token: recovery.shutdown_token }
+}
+
+async fn register(plan: &mut Plan, metadata: &Metadata, incarnation: Uuid, recovery: &Recovery) -> Result<Actor> {
+    block_in_place(|| plan.data.update(|identity| identity.note_incarnation(incarnation)))?;
+    let evidence = volume_evidence(&plan.data.identity().incarnations, recovery);
     let registration = Registration {
         incarnation,
         volume: plan.data.identity().volume,
@@ -141,12 +145,11 @@ async fn register(plan: &mut Plan, metadata: &Metadata, incarnation: Uuid, recov
     };
     let (id, declaration, settings) = (plan.id, plan.declaration, plan.settings.given.clone());
     let proposal = metadata.propose(move |image| {
-        Ok([proposals::register(image, id, &registration, evidence)?, declaration.propose(image, &settings)?].concat())
+        Ok([proposals::register(image, id, &registration, &evidence)?, declaration.propose(image, &settings)?].concat())
     });
     let image = proposal.await.context("cannot register")?;
     let own = image.brokers.get(&id).filter(|broker| broker.registration.incarnation == incarnation);
     let epoch = own.with_context(|| format!("another process has registered as broker {id}"))?.epoch;
-    block_in_place(|| plan.data.update(|identity| identity.incarnation = Some(incarnation)))?;
     Ok(Actor { id, epoch })
 }
 
@@ -174,6 +177,7 @@ impl Node {
             engine: block_in_place(|| EngineHandle::start(me, volume, metadata.clone()))?,
             metadata,
             peers: Peers::new(plan.secret),
+            groups: Default::default(),
             producer_ids: Default::default(),
             fetch_session_slots: Arc::new(Semaphore::new(plan.settings.fetch_session_slots)),
             metrics: Metrics::new()?,
@@ -189,6 +193,7 @@ impl Node {
         spawn(&mut background, peer::accept_peers(broker.clone(), plan.peer_port.socket));
         spawn(&mut background, peer::dial_peers(broker.clone()));
         spawn(&mut background, controller::run(broker.clone(), elector.clone(), watch_expiry(plan.store, lease)));
+        spawn(&mut background, group::run(broker.clone()));
         let stocked = broker.clone();
         spawn(&mut background, async move { stocked.producer_ids.keep_stocked(&stocked.metadata).await });
         for (name, port) in plan.client_ports {

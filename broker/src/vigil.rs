@@ -8,7 +8,7 @@ use taffrail_metadata::{BrokerState, Image};
 use tokio::time::sleep;
 
 use crate::broker::Broker;
-use crate::replica::{Change, Input, run_changes};
+use crate::replica::Input;
 
 const INTERVAL: Duration = Duration::from_millis(500);
 const RESCUE_BACKOFF: Duration = Duration::from_secs(30);
@@ -59,14 +59,7 @@ pub async fn watch_disk(broker: Arc<Broker>) {
             continue;
         }
         tracing::error!(stalled_ms, "the disk has stalled; handing partitions over");
-        let rescue = broker.metadata.propose(move |image| {
-            let led = image.partitions().filter(|(_, state)| state.leader == Some(me.id));
-            let changes = led.filter_map(|(partition, state)| {
-                let to = state.isr.iter().copied().find(|id| *id != me.id && image.is_active(*id))?;
-                Some(Change::HandOver { partition, based_on_epoch: state.epoch, to })
-            });
-            Ok(run_changes(image, me, &changes.collect::<Vec<_>>()).0)
-        });
+        let rescue = broker.metadata.propose(move |image| proposals::hand_over_all(image, me));
         let _ = tokio::join!(tokio::time::timeout(RESCUE_BACKOFF, rescue), sleep(RESCUE_BACKOFF));
     }
 }

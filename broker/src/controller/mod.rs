@@ -6,10 +6,9 @@ mod state;
 use std::sync::Arc;
 use std::time::Duration;
 
-use taffrail_metadata::proposals;
 use taffrail_store::{Elector, ExpiryWatch};
 
-pub use self::state::{Controller, Duty};
+pub use self::state::{Controller, Duty, run_duties};
 use crate::broker::Broker;
 use crate::clock;
 
@@ -52,23 +51,6 @@ async fn carry_out(broker: &Broker, expiry: &ExpiryWatch, duties: Vec<Duty>) {
         }
     }
     let expiry = expiry.clone();
-    let proposal = broker.metadata.propose(move |image| {
-        let (mut image, mut records) = (image.clone(), Vec::new());
-        for duty in &duties {
-            let proposed = match *duty {
-                // This may run again after an outage, which restarts the timers (rule 9).
-                Duty::Fence { broker, .. } if !expiry.is_expired(broker.id) => continue,
-                Duty::Fence { broker, false_fences } => proposals::fence_expired(&image, broker, false_fences),
-                Duty::Recover { partition, leader_epoch } => {
-                    proposals::recover_after_waiting(&image, partition, leader_epoch)
-                }
-            };
-            for record in proposed.unwrap_or_default() {
-                image.apply(&record);
-                records.push(record);
-            }
-        }
-        Ok(records)
-    });
+    let proposal = broker.metadata.propose(move |image| Ok(run_duties(image, &duties, |id| expiry.is_expired(id))));
     let _ = tokio::time::timeout(PROPOSAL_TIMEOUT, proposal).await;
 }

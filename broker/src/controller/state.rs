@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use taffrail_metadata::proposals::{self, Actor};
-use taffrail_metadata::{BrokerId, BrokerState, Image, PartitionId};
+use taffrail_metadata::{BrokerId, BrokerState, Image, PartitionId, Record};
 
 /// How long a leaderless partition waits for every member of its last quorum (rule 19).
 const RECOVERY_WAIT_MS: u64 = 30_000;
@@ -54,4 +54,24 @@ impl Controller {
         });
         fences.chain(recoveries).collect()
     }
+}
+
+/// Runs duties as one proposal. It may run again after an outage, which restarts the Lease timers (rule 9), so it
+/// asks afresh whether each Lease has expired.
+pub fn run_duties(image: &Image, duties: &[Duty], is_expired: impl Fn(BrokerId) -> bool) -> Vec<Record> {
+    let (mut image, mut records) = (image.clone(), Vec::new());
+    for duty in duties {
+        let proposed = match *duty {
+            Duty::Fence { broker, .. } if !is_expired(broker.id) => continue,
+            Duty::Fence { broker, false_fences } => proposals::fence_expired(&image, broker, false_fences),
+            Duty::Recover { partition, leader_epoch } => {
+                proposals::recover_after_waiting(&image, partition, leader_epoch)
+            }
+        };
+        for record in proposed.unwrap_or_default() {
+            image.apply(&record);
+            records.push(record);
+        }
+    }
+    records
 }

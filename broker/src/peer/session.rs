@@ -9,10 +9,10 @@ use taffrail_metadata::proposals::Actor;
 use tokio::net::TcpStream;
 use tokio::sync::mpsc;
 
-use super::wire::{self, Outlet, Packet};
+use super::wire::{self, Outgoing, Outlet, Packet};
 use crate::broker::Broker;
 use crate::clock;
-use crate::net::{Chunk, FrameReader, send};
+use crate::net::{FrameReader, send};
 use crate::replica::{Direction, Input, Message, SessionId};
 
 const HEARTBEATS_PER_LEASE: u32 = 6;
@@ -71,10 +71,16 @@ pub(super) async fn run(
     ended.err().unwrap_or_else(|| io::ErrorKind::UnexpectedEof.into())
 }
 
-async fn write(stream: &TcpStream, mut outgoing: mpsc::UnboundedReceiver<Vec<Chunk>>) -> io::Result<()> {
-    let mut waiting = Vec::new();
+async fn write(stream: &TcpStream, mut outgoing: mpsc::UnboundedReceiver<Outgoing>) -> io::Result<()> {
+    let (mut waiting, mut chunks) = (Vec::new(), Vec::new());
     while outgoing.recv_many(&mut waiting, 64).await > 0 {
-        send(stream, waiting.drain(..).flatten()).await?;
+        for next in waiting.drain(..) {
+            match next {
+                Outgoing::Frames(frames) => chunks.extend(frames),
+                Outgoing::HangUp => return Err(io::Error::other("the peer has opened another session")),
+            }
+        }
+        send(stream, chunks.drain(..)).await?;
     }
     Ok(())
 }

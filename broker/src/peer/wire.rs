@@ -26,7 +26,12 @@ pub(super) enum Packet<M = Message> {
 
 /// Frames on their way to one session. The window bounds the records in it, and a session that stalls is closed.
 #[derive(Clone)]
-pub struct Outlet(pub(super) mpsc::UnboundedSender<Vec<Chunk>>);
+pub struct Outlet(pub(super) mpsc::UnboundedSender<Outgoing>);
+
+pub(super) enum Outgoing {
+    Frames(Vec<Chunk>),
+    HangUp,
+}
 
 impl Outlet {
     /// Copies small batches, so that the buffers which they arrived in are free however slow the peer is.
@@ -52,11 +57,15 @@ impl Outlet {
             }
         }
         chunks.push(Chunk::Bytes(buffer.freeze()));
-        let _ = self.0.send(chunks);
+        let _ = self.0.send(Outgoing::Frames(chunks));
+    }
+
+    pub fn hang_up(&self) {
+        let _ = self.0.send(Outgoing::HangUp);
     }
 
     pub(super) fn send(&self, packet: &Packet, payload: Bytes) {
-        let _ = self.0.send(vec![frame(packet, payload.len()), Chunk::Bytes(payload)]);
+        let _ = self.0.send(Outgoing::Frames(vec![frame(packet, payload.len()), Chunk::Bytes(payload)]));
     }
 }
 

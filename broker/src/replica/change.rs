@@ -1,7 +1,13 @@
 //! The changes to the image that an engine asks for.
 
+use std::sync::Arc;
+
+use parking_lot::Mutex;
 use taffrail_metadata::proposals::{self, Actor, Proposed};
 use taffrail_metadata::{BrokerId, BrokerList, Deletion, Image, LogEnd, PartitionId, Record};
+use taffrail_store::{Metadata, ProposeError};
+
+use super::Input;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Change {
@@ -31,7 +37,7 @@ impl Change {
 }
 
 /// Runs many changes as one proposal. Returns the records, and the changes that were refused.
-pub fn run_changes(image: &Image, me: Actor, changes: &[Change]) -> (Vec<Record>, Vec<Change>) {
+fn run_changes(image: &Image, me: Actor, changes: &[Change]) -> (Vec<Record>, Vec<Change>) {
     let mut image = image.clone();
     let (mut records, mut refused) = (Vec::new(), Vec::new());
     for change in changes {
@@ -44,4 +50,23 @@ pub fn run_changes(image: &Image, me: Actor, changes: &[Change]) -> (Vec<Record>
         }
     }
     (records, refused)
+}
+
+/// Queues `changes` as one proposal. Resolves to the inputs that tell the engine how it went.
+pub fn submit(metadata: &Metadata, me: Actor, changes: Vec<Change>) -> impl Future<Output = Vec<Input>> + use<> {
+    let refused = Arc::new(Mutex::new(Vec::new()));
+    let (all, last_run) = (changes.clone(), refused.clone());
+    let outcome = metadata.propose(move |image| {
+        let (records, refused) = run_changes(image, me, &changes);
+        *last_run.lock() = refused;
+        Ok(records)
+    });
+    async move {
+        match outcome.await {
+            Ok(image) => vec![Input::Image(image), Input::Refused(std::mem::take(&mut *refused.lock()))],
+            Err(ProposeError::Busy | ProposeError::Refused(_)) => vec![Input::Refused(all)],
+            // The outcome stays unknown, and the process is about to end.
+            Err(ProposeError::Halted(_) | ProposeError::Unknown) => Vec::new(),
+        }
+    }
 }

@@ -41,6 +41,8 @@ pub(super) struct Context {
     pub ticking: BTreeSet<PartitionId>,
     /// When each broker was last seen to become active.
     pub active_since_ms: BTreeMap<BrokerId, u64>,
+    /// When the sync round that is out began.
+    pub syncing_since_ms: Option<u64>,
     pub draining: bool,
     pub changes: Vec<Change>,
     pub effects: Vec<Effect>,
@@ -55,6 +57,10 @@ pub(super) fn partition_id(log: LogId) -> PartitionId {
 }
 
 impl Context {
+    pub fn is_disk_stalled(&self) -> bool {
+        self.syncing_since_ms.is_some_and(|since_ms| self.now.monotonic_ms >= since_ms + self.settings.max_lag_ms)
+    }
+
     /// Refuses a write for a reason that may pass.
     pub fn refuse(&mut self, slot: Slot, partition: PartitionId, batch: &BatchHeader, error: ErrorCode) {
         self.refusals.note(partition, batch, error, self.now.monotonic_ms);

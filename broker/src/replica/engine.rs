@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use taffrail_log::{LogId, Volume};
+use taffrail_log::{LogId, SyncOutcome, Volume};
 use taffrail_metadata::proposals::Actor;
 use taffrail_metadata::{Deletion, Image, PartitionId, TopicId};
 use taffrail_protocol::ErrorCode;
@@ -36,6 +36,7 @@ pub struct Engine {
     retries: Vec<Change>,
     retry_at_ms: u64,
     drain_until_ms: Option<u64>,
+    next_sync_ms: u64,
     next_tick_ms: u64,
     next_chores_ms: u64,
 }
@@ -57,6 +58,7 @@ impl Engine {
             refusals: Default::default(),
             ticking: BTreeSet::new(),
             active_since_ms: BTreeMap::new(),
+            syncing_since_ms: None,
             draining: false,
             changes: Vec::new(),
             effects: Vec::new(),
@@ -72,6 +74,7 @@ impl Engine {
             retries: Vec::new(),
             retry_at_ms: 0,
             drain_until_ms: None,
+            next_sync_ms: 0,
             next_tick_ms: 0,
             next_chores_ms: 0,
         };
@@ -96,11 +99,7 @@ impl Engine {
             Input::Received { session, messages } => {
                 messages.into_iter().for_each(|message| self.receive(session, message));
             }
-            Input::Synced(outcome) => match self.cx.volume.finish_sync(outcome) {
-                Ok(logs) => self.touch(logs),
-                Err(error) if error.is_recoverable() => tracing::error!(%error, "cannot sync; trying again"),
-                Err(error) => self.cx.effects.push(Effect::Fail(error.to_string())),
-            },
+            Input::Synced(outcome) => self.synced(outcome),
             Input::ReadDone(done) => self.read_done(done),
             Input::ChoreDone(outcome) => match self.cx.volume.finish_chore(outcome) {
                 Ok(logs) => self.touch(logs),
@@ -129,7 +128,12 @@ impl Engine {
         self.finish_drain();
         self.confirm_deletions();
         let cx = &mut self.cx;
-        cx.effects.extend(cx.volume.begin_sync().map(Effect::Sync));
+        if now.monotonic_ms >= self.next_sync_ms
+            && let Some(job) = cx.volume.begin_sync()
+        {
+            cx.syncing_since_ms = Some(now.monotonic_ms);
+            cx.effects.push(Effect::Sync(job));
+        }
         let sends = std::mem::take(&mut cx.outbox.0).into_iter();
         cx.effects.extend(sends.map(|(session, messages)| Effect::Send { session, messages }));
         if now.monotonic_ms >= self.retry_at_ms {
@@ -152,6 +156,7 @@ impl Engine {
         let idle = cx.ticking.is_empty()
             && cx.requests.is_empty()
             && self.retries.is_empty()
+            && self.next_sync_ms <= cx.now.monotonic_ms
             && self.drain_until_ms.is_none()
             && !cx.links.values().any(|link| link.is_throttling());
         if idle { self.next_chores_ms } else { self.next_tick_ms.min(self.next_chores_ms) }
@@ -160,6 +165,18 @@ impl Engine {
     /// Syncs everything and leaves the token with which the next process vouches. No job may be out.
     pub fn close(self, token: Uuid) -> Result<(), taffrail_log::Error> {
         self.cx.volume.close(token)
+    }
+
+    fn synced(&mut self, outcome: SyncOutcome) {
+        self.cx.syncing_since_ms = None;
+        match self.cx.volume.finish_sync(outcome) {
+            Ok(logs) => self.touch(logs),
+            Err(error) if error.is_recoverable() => {
+                tracing::error!(%error, "cannot sync; trying again");
+                self.next_sync_ms = self.cx.now.monotonic_ms + RETRY_MS;
+            }
+            Err(error) => self.cx.effects.push(Effect::Fail(error.to_string())),
+        }
     }
 
     fn touch(&mut self, logs: Vec<LogId>) {

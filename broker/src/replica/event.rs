@@ -106,6 +106,7 @@ pub enum Effect {
         session: SessionId,
         messages: Vec<Message>,
     },
+    HangUp(SessionId),
     Sync(SyncJob),
     Read(ReadJob),
     Chore(Chore),

@@ -36,17 +36,25 @@ fn agreed_offset(ours: &[(i32, i64)], our_end: i64, theirs: &[(i32, i64)], their
 
 impl Follower {
     pub fn accept(&mut self, local: &Local, session: SessionId, offer: &Offer, cx: &mut Context) {
+        // With a disk that hangs we would only be given partitions that we cannot serve (rule 20).
+        if cx.is_disk_stalled() {
+            return self.ask_again(local, session, cx);
+        }
         let (id, log) = (log_id(local.id), local.log(cx));
         let (start_offset, end_offset) = (log.start_offset(), log.end_offset());
         let ours: Vec<(i32, i64)> = log.epochs().iter().map(|run| (run.epoch, run.start_offset)).collect();
-        let agreed = agreed_offset(&ours, end_offset, &offer.epochs, offer.end_offset);
-        // Nothing below our own start is needed again, and going back there could make us reuse offsets as leader.
-        let floor =
-            if start_offset <= offer.end_offset { start_offset.max(offer.start_offset) } else { offer.start_offset };
+        // Records of this very epoch came from this leader, perhaps after it made the offer.
+        let agreed = match log.last_epoch() == Some(offer.leader_epoch) {
+            true => Some(end_offset),
+            false => agreed_offset(&ours, end_offset, &offer.epochs, offer.end_offset),
+        };
+        // A replica that may lead next must not go back below its own start, or it could use offsets again.
+        let keeps_start = local.state.quorum.contains(&cx.me.id) && start_offset <= offer.end_offset;
+        let floor = if keeps_start { start_offset.max(offer.start_offset) } else { offer.start_offset };
         let cut = match agreed.filter(|offset| *offset >= offer.start_offset.max(start_offset)) {
             Some(offset) if offset < end_offset => cx.volume.truncate(id, offset, cx.now.wall_ms),
             Some(_) => Ok(()),
-            None if (start_offset, end_offset) == (floor, floor) => Ok(()),
+            None if ours.is_empty() && (start_offset, end_offset) == (floor, floor) => Ok(()),
             None => cx.volume.reset(id, floor, cx.now.wall_ms),
         };
         let (partition, leader_epoch) = (local.id, offer.leader_epoch);

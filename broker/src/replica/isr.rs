@@ -24,8 +24,11 @@ impl Leader {
         if !self.may_propose(local, cx) {
             return;
         }
-        let needed = local.log(cx).high_watermark().max(self.epoch_start_offset);
-        let caught_up = self.followers.iter().filter(|remote| !remote.in_isr() && remote.counted(local) >= needed);
+        let log = local.log(cx);
+        let needed = log.high_watermark().max(self.epoch_start_offset);
+        let caught_up = self.followers.iter().filter(|remote| {
+            !remote.in_isr() && remote.counted(local) >= needed && remote.start_offset() >= log.durable_start_offset()
+        });
         let joining: Vec<Actor> = caught_up.filter_map(|remote| remote.live_peer(cx)).collect();
         let lagging = self.followers.iter().filter(|remote| remote.in_isr() && remote.is_lagging(cx));
         let leaving: BrokerList = lagging.map(|remote| remote.broker).collect();
@@ -34,10 +37,12 @@ impl Leader {
         }
         let (size, min_isr) = (local.state.isr.len(), local.min_isr());
         let breaks_min_isr = size >= min_isr && size + joining.len() - leaving.len() < min_isr;
-        // When most followers seem slow, the fault is as likely ours.
+        // The fault is as likely ours.
         if breaks_min_isr
             && local.next_rescue_ms <= cx.now.monotonic_ms
-            && let Some(&to) = leaving.iter().find(|broker| cx.image.is_active(**broker))
+            && let Some(&to) = (local.state.isr.iter())
+                .filter(|broker| **broker != cx.me.id && cx.image.is_active(**broker))
+                .min_by_key(|broker| leaving.contains(broker))
         {
             local.next_rescue_ms = cx.now.monotonic_ms + RESCUE_BACKOFF_MS;
             return self.propose_handover(local, to, cx);

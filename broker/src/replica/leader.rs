@@ -110,7 +110,7 @@ impl Leader {
             SequenceCheck::StaleEpoch => return cx.requests.answer(slot, refusal(ErrorCode::INVALID_PRODUCER_EPOCH)),
             // The first copy may not be committed yet (rule 21).
             SequenceCheck::Duplicate { base_offset, last_offset, timestamp_ms } => {
-                return self.park(slot, last_offset + 1, outcome(base_offset, timestamp_ms));
+                return self.park(slot, last_offset + 1, outcome(base_offset, timestamp_ms), cx);
             }
         }
         let outcome = outcome(base_offset, cx.now.wall_ms);
@@ -132,11 +132,13 @@ impl Leader {
         cx.ticking.insert(local.id);
         match acks {
             Acks::Leader => cx.requests.answer(slot, outcome),
-            Acks::All => self.park(slot, batch.header.next_offset(), outcome),
+            Acks::All => self.park(slot, batch.header.next_offset(), outcome, cx),
         }
     }
 
-    fn park(&mut self, slot: Slot, end_offset: i64, outcome: Outcome) {
+    fn park(&mut self, slot: Slot, end_offset: i64, outcome: Outcome, cx: &Context) {
+        // While the high watermark is stuck, producers time out and try again.
+        while self.parked.pop_front_if(|parked| !cx.requests.is_waiting(parked.slot)).is_some() {}
         let position = self.parked.partition_point(|parked| parked.end_offset <= end_offset);
         self.parked.insert(position, Parked { slot, end_offset, outcome });
     }
@@ -146,9 +148,8 @@ impl Leader {
         let mut high_watermark = local.log(cx).high_watermark();
         // Below min ISR it stands still, which is what keeps the replicas that drop out eligible (rule 17).
         if local.state.isr.len() >= local.min_isr() {
-            let joining = self.proposal.as_ref().map_or(&[][..], |proposal| &proposal.joining);
-            let awaited = |remote: &&Remote| remote.in_isr() || joining.contains(&remote.broker);
-            let followers = self.followers.iter().filter(awaited).map(|remote| remote.counted(local));
+            let followers =
+                self.followers.iter().filter(|remote| self.awaits(remote)).map(|remote| remote.counted(local));
             let reached = followers.fold(local.counted(local.progress(cx)), i64::min);
             if reached > high_watermark {
                 high_watermark = reached;
@@ -190,14 +191,24 @@ impl Leader {
         if self.trims.is_empty() {
             return;
         }
-        let followers = self.followers.iter().filter(|remote| remote.in_isr()).map(Remote::start_offset);
+        let followers = self.followers.iter().filter(|remote| self.awaits(remote)).map(Remote::start_offset);
         let log_start_offset = followers.fold(local.progress(cx).start_offset, i64::min);
+        let whole = local.state.isr.len() >= local.min_isr();
         self.trims.retain(|&(slot, offset)| {
-            if log_start_offset >= offset {
-                cx.requests.answer(slot, Outcome { log_start_offset, ..Outcome::failed(ErrorCode::NONE) });
+            match (whole, log_start_offset >= offset) {
+                (false, _) => cx.requests.fail(slot, ErrorCode::NOT_ENOUGH_REPLICAS),
+                (true, true) => {
+                    cx.requests.answer(slot, Outcome { log_start_offset, ..Outcome::failed(ErrorCode::NONE) })
+                }
+                (true, false) => return cx.requests.is_waiting(slot),
             }
-            cx.requests.is_waiting(slot)
+            false
         });
+    }
+
+    /// Whether the follower is in the ISR, or may be by now.
+    fn awaits(&self, remote: &Remote) -> bool {
+        remote.in_isr() || self.proposal.as_ref().is_some_and(|proposal| proposal.joining.contains(&remote.broker))
     }
 
     pub fn review(&mut self, local: &mut Local, cx: &mut Context) {

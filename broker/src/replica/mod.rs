@@ -24,7 +24,7 @@ mod runner;
 mod throttle;
 mod view;
 
-pub use change::{Change, run_changes};
+pub use change::{Change, submit};
 pub use engine::Engine;
 pub use event::{Acks, Direction, Effect, Input, Outcome, ReadDone, ReadJob, Reply, SessionId, Trim, Write};
 pub use handle::EngineHandle;

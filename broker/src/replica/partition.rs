@@ -12,6 +12,7 @@ use super::leader::Leader;
 use super::{Change, Position, Progress, Serving, View};
 
 pub(super) const RETRY_MS: u64 = 250;
+const LATE_REPORT_MS: u64 = 2_000;
 
 pub(super) struct Replica {
     pub local: Local,
@@ -103,10 +104,8 @@ impl Local {
     /// Says where our log ends, if the partition has no leader and is waiting to hear that (rule 19).
     fn report_log_end(&mut self, cx: &mut Context) {
         let (me, state) = (cx.me.id, &self.state);
-        let asked = state.leader.is_none()
-            && state.quorum.contains(&me)
-            && state.log_ends.iter().all(|end| end.broker != me)
-            && cx.me.is_active(&cx.image);
+        let asked =
+            state.leader.is_none() && state.log_ends.iter().all(|end| end.broker != me) && cx.me.is_active(&cx.image);
         let Report::Due { at_ms } = self.report else { return };
         if !asked {
             return;
@@ -144,7 +143,9 @@ impl Replica {
         let new_epoch = state.leader_epoch != self.local.state.leader_epoch;
         self.local.state = state.clone();
         self.local.config = config.clone();
-        self.local.report = Report::Due { at_ms: 0 };
+        // Replicas outside the quorum matter only to an unclean election, so they keep out of the way at first.
+        let delay_ms = if state.quorum.contains(&cx.me.id) || state.quorum.is_empty() { 0 } else { LATE_REPORT_MS };
+        self.local.report = Report::Due { at_ms: cx.now.monotonic_ms + delay_ms };
         if new_epoch && !matches!(self.role, Role::Damaged) {
             let next = if state.leader == Some(cx.me.id) {
                 Role::Leader(Box::new(Leader::new(&self.local, cx)))

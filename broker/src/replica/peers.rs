@@ -8,7 +8,7 @@ use super::link::{Feed, Lane, Link, WINDOW_BYTES};
 use super::message::Offer;
 use super::partition::{Local, Replica, Role};
 use super::push::Remote;
-use super::{Direction, Engine, Message, ReadDone, SessionId};
+use super::{Direction, Effect, Engine, Message, ReadDone, SessionId};
 
 impl Engine {
     pub(super) fn session_up(&mut self, session: SessionId, peer: Actor, direction: Direction) {
@@ -18,7 +18,15 @@ impl Engine {
                 self.set_throttles();
                 self.touch_shared_with(peer.id);
             }
-            Direction::Inbound => _ = self.cx.feeds.insert(session, Feed { peer: peer.id, uncredited_bytes: 0 }),
+            Direction::Inbound => {
+                // What is still on its way in the peer's earlier session must not arrive after this one's.
+                let earlier = self.cx.feeds.iter().find(|(_, feed)| feed.peer == peer.id).map(|(earlier, _)| *earlier);
+                if let Some(earlier) = earlier {
+                    self.session_down(earlier);
+                    self.cx.effects.push(Effect::HangUp(earlier));
+                }
+                self.cx.feeds.insert(session, Feed { peer: peer.id, uncredited_bytes: 0 });
+            }
         }
     }
 

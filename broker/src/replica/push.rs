@@ -254,6 +254,10 @@ impl Remote {
         let (log, lane, bytes) = (local.log(cx), self.lane(local), payload.size_bytes());
         let (high_watermark, start_offset) = (log.high_watermark(), log.start_offset());
         let (Stream::Open(open), Some(link)) = (&mut self.stream, cx.links.get_mut(&self.broker)) else { return };
+        // The session has been replaced, and the next review opens the stream again.
+        if link.session != open.session {
+            return;
+        }
         link.in_flight_bytes += bytes;
         if lane == Lane::Throttled {
             link.throttle.spend(bytes);

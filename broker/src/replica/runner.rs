@@ -6,14 +6,13 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
-use parking_lot::Mutex;
 use taffrail_log::{Chore, SyncJob};
 use taffrail_metadata::proposals::Actor;
-use taffrail_store::{Metadata, ProposeError};
+use taffrail_store::Metadata;
 use tokio::sync::{OwnedSemaphorePermit, oneshot, watch};
 use uuid::Uuid;
 
-use super::{Change, Direction, Effect, Engine, Hosted, Input, SessionId, run_changes};
+use super::{Change, Direction, Effect, Engine, Hosted, Input, SessionId, submit};
 use crate::clock;
 use crate::peer::Outlet;
 
@@ -136,6 +135,7 @@ impl Runner {
                 Effect::Send { session, messages } => {
                     self.outlets.get(&session).into_iter().for_each(|outlet| outlet.send_replication(&messages));
                 }
+                Effect::HangUp(session) => self.outlets.get(&session).into_iter().for_each(Outlet::hang_up),
                 Effect::Sync(job) => self.jobs_out += usize::from(self.syncs.send(job).is_ok()),
                 Effect::Read(job) => {
                     let shared = self.shared.clone();
@@ -187,23 +187,8 @@ impl Runner {
     }
 
     fn propose(&self, changes: Vec<Change>) {
-        // All of them, until a run says otherwise: a proposal that is turned away never runs.
-        let refused = Arc::new(Mutex::new(changes.clone()));
-        let (me, last_run, shared) = (self.me, refused.clone(), self.shared.clone());
-        let outcome = self.metadata.propose(move |image| {
-            let (records, refused) = run_changes(image, me, &changes);
-            *last_run.lock() = refused;
-            Ok(records)
-        });
-        self.runtime.spawn(async move {
-            match outcome.await {
-                Ok(image) => shared.send(Input::Image(image)),
-                Err(ProposeError::Busy) => {}
-                // The outcome stays unknown, and the process is about to end.
-                Err(_) => return,
-            }
-            shared.send(Input::Refused(std::mem::take(&mut *refused.lock())));
-        });
+        let (outcome, shared) = (submit(&self.metadata, self.me, changes), self.shared.clone());
+        self.runtime.spawn(async move { outcome.await.into_iter().for_each(|input| shared.send(input)) });
     }
 
     fn close(mut self, commands: &mpsc::Receiver<Command>, token: Uuid) -> Result<(), taffrail_log::Error> {

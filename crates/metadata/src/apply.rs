@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use crate::config::{Configs, Durability};
-use crate::partition::{Surroundings, add, remove};
+use crate::partition::{RESTORE_EPOCH_MARGIN, Surroundings, add, remove};
 use crate::{
     Broker, BrokerId, BrokerList, BrokerState, Deletion, Image, Partition, PartitionId, Record, Registration, Swap,
     Topic, TopicId, Trust,
@@ -32,11 +32,11 @@ impl Image {
             Record::Declare { brokers, settings } => {
                 self.declared_brokers = *brokers;
                 self.declared_settings = settings.clone();
-                self.change(Reach::All, |_, _, _| {});
+                self.change(Reach::All, |_, _| {});
             }
             Record::SetBrokerConfigs { broker: None, configs } => {
                 self.cluster_configs = configs.clone();
-                self.change(Reach::All, |_, _, _| {});
+                self.change(Reach::All, |_, _| {});
             }
             Record::SetBrokerConfigs { broker: Some(broker), configs } => {
                 self.broker_configs.insert(*broker, configs.clone());
@@ -50,7 +50,7 @@ impl Image {
                     found.state = BrokerState::Active;
                     found.false_fences = found.false_fences.saturating_add(1);
                 }
-                self.change(Reach::ReplicasOn(*broker), |_, _, _| {});
+                self.change(Reach::ReplicasOn(*broker), |_, _| {});
             }
             Record::CreateTopic { id, name, configs, assignment } => self.create_topic(*id, name, configs, assignment),
             Record::AddPartitions { topic, assignment } => self.add_partitions(*topic, assignment),
@@ -58,7 +58,7 @@ impl Image {
                 if let Some(found) = self.topics.get_mut(topic) {
                     Arc::make_mut(found).configs = configs.clone();
                 }
-                self.change(Reach::Topic(*topic), |_, _, _| {});
+                self.change(Reach::Topic(*topic), |_, _| {});
             }
             Record::DeleteTopic { topic } => self.delete_topic(*topic),
             Record::ConfirmDeletion { broker, deletion } => {
@@ -68,17 +68,25 @@ impl Image {
                 self.deletions.retain(|_, pending| !pending.is_empty());
             }
             Record::ChangeIsr { partition, based_on_epoch, isr } => {
-                self.change(Reach::Partition(*partition), |partition, around, _| {
+                self.change(Reach::Partition(*partition), |partition, around| {
                     if partition.epoch == *based_on_epoch {
                         partition.set_isr(isr.clone(), around);
                     }
                 });
             }
             Record::Elect { partition, leader, election } => {
-                self.change(Reach::Partition(*partition), |partition, _, _| partition.elect(*leader, *election));
+                self.change(Reach::Partition(*partition), |partition, _| partition.elect(*leader, *election));
             }
             Record::ReportLogEnd { partition, end } => {
-                self.change(Reach::Partition(*partition), |partition, _, _| partition.log_ends.push(*end));
+                self.change(Reach::Partition(*partition), |partition, _| partition.log_ends.push(*end));
+            }
+            Record::Disown { partition, broker } => {
+                self.change(Reach::Partition(*partition), |partition, around| {
+                    partition.leave_isr(*broker, around);
+                    partition.log_ends.retain(|end| end.broker != *broker);
+                    remove(&mut partition.eligible, *broker);
+                    remove(&mut partition.quorum, *broker);
+                });
             }
             Record::Reassign { partition, target } => {
                 // A deletion that is still pending would hit the replica that is being added back.
@@ -88,8 +96,9 @@ impl Image {
                     }
                 }
                 self.deletions.retain(|_, pending| !pending.is_empty());
-                self.change(Reach::Partition(*partition), |partition, _, _| partition.start_move(target));
+                self.change(Reach::Partition(*partition), |partition, _| partition.start_move(target));
             }
+            Record::Restore { waived } => self.restore(waived),
             Record::ReserveProducerIds { count } => {
                 self.next_producer_id = self.next_producer_id.saturating_add(*count);
             }
@@ -103,21 +112,29 @@ impl Image {
         let admitted =
             Broker { epoch: self.last_broker_epoch, state: BrokerState::Active, false_fences: 0, registration };
         self.brokers.insert(broker, admitted);
-        self.change(Reach::ReplicasOn(broker), |partition, _, durability| {
+        self.change(Reach::ReplicasOn(broker), |partition, _| {
             if trust != Trust::Vouches {
                 remove(&mut partition.eligible, broker);
             }
-            match (trust, durability) {
-                (Trust::Vouches, _) | (Trust::Crashed, Durability::Disk) => {}
-                (Trust::Crashed | Trust::Restored, _) => add(&mut partition.doubted, broker),
-                (Trust::Blank, _) => remove(&mut partition.quorum, broker),
+            match trust {
+                Trust::Vouches | Trust::Crashed => {}
+                Trust::Restored => add(&mut partition.restored, broker),
+                Trust::Blank => remove(&mut partition.quorum, broker),
             }
         });
     }
 
+    fn restore(&mut self, waived: &[BrokerId]) {
+        const PRODUCER_ID_MARGIN: i64 = 1_000_000_000;
+        self.brokers.values_mut().for_each(|broker| broker.state = BrokerState::Fenced);
+        self.last_broker_epoch += i64::from(RESTORE_EPOCH_MARGIN);
+        self.next_producer_id = self.next_producer_id.saturating_add(PRODUCER_ID_MARGIN);
+        self.change(Reach::All, |partition, _| partition.start_over(waived));
+    }
+
     fn stop(&mut self, broker: BrokerId) {
         self.set_state(broker, BrokerState::Stopping);
-        self.change(Reach::ReplicasOn(broker), |partition, around, _| {
+        self.change(Reach::ReplicasOn(broker), |partition, around| {
             partition.log_ends.retain(|end| end.broker != broker);
             if partition.isr.iter().any(|id| around.is(*id, BrokerState::Active)) {
                 partition.leave_isr(broker, around);
@@ -127,7 +144,7 @@ impl Image {
 
     fn fence(&mut self, broker: BrokerId) {
         self.set_state(broker, BrokerState::Fenced);
-        self.change(Reach::ReplicasOn(broker), |partition, around, _| {
+        self.change(Reach::ReplicasOn(broker), |partition, around| {
             partition.log_ends.retain(|end| end.broker != broker);
             partition.leave_isr(broker, around);
         });
@@ -147,7 +164,7 @@ impl Image {
     }
 
     fn add_partitions(&mut self, topic: TopicId, assignment: &[BrokerList]) {
-        let around = Surroundings { brokers: &self.brokers, configured_min_isr: None };
+        let around = Surroundings { brokers: &self.brokers, configured_min_isr: None, durability: Durability::Disk };
         if let Some(found) = self.topics.get_mut(&topic) {
             let created = assignment.iter().map(|replicas| Partition::create(replicas, around));
             Arc::make_mut(found).partitions.extend(created);
@@ -164,7 +181,7 @@ impl Image {
     }
 
     /// Edits and settles each partition in reach. Topics in which nothing changes stay shared with older images.
-    fn change(&mut self, reach: Reach, edit: impl Fn(&mut Partition, Surroundings, Durability)) {
+    fn change(&mut self, reach: Reach, edit: impl Fn(&mut Partition, Surroundings)) {
         let topics: Vec<TopicId> = match reach {
             Reach::Topic(topic) | Reach::Partition(PartitionId { topic, .. }) => vec![topic],
             Reach::All | Reach::ReplicasOn(_) => self.topics.keys().copied().collect(),
@@ -172,7 +189,7 @@ impl Image {
         for id in topics {
             let Some(configs) = self.topics.get(&id).map(|topic| &topic.configs) else { continue };
             let (configured_min_isr, durability) = (self.configured_min_isr(configs), self.durability(configs));
-            let around = Surroundings { brokers: &self.brokers, configured_min_isr };
+            let around = Surroundings { brokers: &self.brokers, configured_min_isr, durability };
             let Some(topic) = self.topics.get_mut(&id) else { continue };
             let indexes = match reach {
                 Reach::Partition(only) => only.index..only.index.saturating_add(1),
@@ -184,7 +201,7 @@ impl Image {
                     continue;
                 }
                 let mut after = before.clone();
-                edit(&mut after, around, durability);
+                edit(&mut after, around);
                 after.settle(around);
                 if after == *before {
                     continue;

@@ -5,7 +5,10 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
+use crate::config::Durability;
 use crate::{Broker, BrokerId, BrokerList, BrokerState, Election};
+
+pub(crate) const RESTORE_EPOCH_MARGIN: i32 = 1_000_000;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Partition {
@@ -21,10 +24,13 @@ pub struct Partition {
     pub eligible: BrokerList,
     /// The last ISR that met min ISR and all who joined since, less those whose volume was replaced.
     pub quorum: BrokerList,
-    /// Members of `quorum` that may have lost records which they had acknowledged.
+    /// Members of `quorum` that acknowledged records without syncing them, and may have lost those.
     #[serde(default, skip_serializing_if = "BrokerList::is_empty")]
     pub doubted: BrokerList,
-    /// While there is no leader: where the logs of `quorum` end.
+    /// Members of `quorum` whose volume is a copy from the past. It may even hold records that were cut since.
+    #[serde(default, skip_serializing_if = "BrokerList::is_empty")]
+    pub restored: BrokerList,
+    /// While there is no leader: where the replicas' logs end.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub log_ends: Vec<LogEnd>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -56,6 +62,7 @@ impl Reassignment {
 pub(crate) struct Surroundings<'a> {
     pub brokers: &'a BTreeMap<BrokerId, Broker>,
     pub configured_min_isr: Option<usize>,
+    pub durability: Durability,
 }
 
 impl Surroundings<'_> {
@@ -111,10 +118,26 @@ impl Partition {
         })
     }
 
-    /// The longest log reported so far. Among equals, the broker that is first in `replicas`.
+    /// Whether the committed records are held without `broker`: in the ISR while there is one, or else in the quorum.
+    pub fn can_spare(&self, broker: BrokerId) -> bool {
+        let holders = if self.isr.is_empty() { &self.quorum } else { &self.isr };
+        holders.iter().any(|id| *id != broker)
+    }
+
+    /// Whether the broker is sure to have every committed record on its disk, although it cannot vouch for its log.
+    pub fn is_undoubted(&self, broker: BrokerId) -> bool {
+        self.quorum.contains(&broker) && !self.doubted.contains(&broker) && !self.restored.contains(&broker)
+    }
+
+    /// The best log reported so far: the most trusted, then the longest, then the first in `replicas`.
+    ///
+    /// Length alone would not do. A restored log may end in a later epoch's records that were never committed, and
+    /// lack the ones that were committed in their place.
     pub fn best_log_end(&self) -> Option<LogEnd> {
-        let position = |end: &LogEnd| self.replicas.iter().position(|id| *id == end.broker);
-        self.log_ends.iter().copied().max_by_key(|end| (end.epoch, end.offset, Reverse(position(end))))
+        self.log_ends.iter().copied().max_by_key(|&LogEnd { broker, epoch, offset }| {
+            let trust = (self.quorum.contains(&broker), !self.restored.contains(&broker), self.is_undoubted(broker));
+            (trust, epoch, offset, Reverse(self.replicas.iter().position(|id| *id == broker)))
+        })
     }
 
     pub(crate) fn create(replicas: &BrokerList, around: Surroundings) -> Self {
@@ -157,6 +180,16 @@ impl Partition {
         self.log_ends.clear();
     }
 
+    /// Nobody leads or vouches after the head was restored, and no epoch of the lost history is used again (rule 4).
+    pub(crate) fn start_over(&mut self, waived: &[BrokerId]) {
+        self.isr.clear();
+        self.eligible.clear();
+        self.quorum.retain(|id| !waived.contains(id));
+        self.set_leader(None);
+        self.leader_epoch = self.leader_epoch.saturating_add(RESTORE_EPOCH_MARGIN);
+        self.epoch = self.epoch.saturating_add(RESTORE_EPOCH_MARGIN);
+    }
+
     pub(crate) fn start_move(&mut self, target: &BrokerList) {
         let origin = self.reassignment.take().map_or_else(|| self.replicas.clone(), |moving| moving.origin);
         // Replicas of an earlier move stay until this one completes: they may be the only ones in sync.
@@ -179,7 +212,13 @@ impl Partition {
             add(&mut self.quorum, broker);
             remove(&mut self.eligible, broker);
         }
-        self.doubted.retain(|id| self.quorum.contains(id) && !self.isr.contains(id));
+        if around.durability == Durability::Replicated {
+            // Marked now, since the topic may be changed to Disk before they return.
+            self.quorum.iter().for_each(|id| add(&mut self.doubted, *id));
+        }
+        for list in [&mut self.doubted, &mut self.restored] {
+            list.retain(|id| self.quorum.contains(id) && !self.isr.contains(id));
+        }
     }
 
     fn find_leader(&mut self, around: Surroundings) {
@@ -191,7 +230,7 @@ impl Partition {
             add(&mut self.isr, leader);
             self.set_leader(Some(leader));
         } else if self.quorum.iter().all(|id| self.log_ends.iter().any(|end| end.broker == *id))
-            && let Some(best) = self.best_log_end()
+            && let Some(best) = self.best_log_end().filter(|best| self.quorum.contains(&best.broker))
         {
             self.elect(best.broker, Election::Recovered);
         }

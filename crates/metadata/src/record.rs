@@ -70,10 +70,19 @@ pub enum Record {
         partition: PartitionId,
         end: LogEnd,
     },
+    /// The broker's copy is damaged: it no longer counts as holding any of the partition's records.
+    Disown {
+        partition: PartitionId,
+        broker: BrokerId,
+    },
     /// Starts moving a partition to `target`, in place of any move under way.
     Reassign {
         partition: PartitionId,
         target: BrokerList,
+    },
+    /// The head was made again from a volume's copy (rule 4). A person did without the volumes of `waived`.
+    Restore {
+        waived: Vec<BrokerId>,
     },
     ReserveProducerIds {
         count: i64,

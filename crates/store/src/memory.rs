@@ -64,7 +64,8 @@ struct Faults {
 #[derive(Default)]
 struct Server {
     state: Mutex<State>,
-    head_changed: watch::Sender<()>,
+    /// One channel each: tokio wakes the receivers of a shared one in random order, which a simulation cannot replay.
+    watchers: Mutex<Vec<watch::Sender<()>>>,
 }
 
 #[derive(Default)]
@@ -116,7 +117,7 @@ impl MemoryStore {
     /// `Backup::default()` wipes the store.
     pub fn restore(&self, backup: Backup) {
         self.server.state.lock().contents = backup;
-        self.server.head_changed.send_replace(());
+        self.server.announce();
     }
 
     /// How many writes and deletions of the head and of chunks have landed.
@@ -156,6 +157,10 @@ impl State {
 }
 
 impl Server {
+    fn announce(&self) {
+        self.watchers.lock().retain(|watcher| watcher.send(()).is_ok());
+    }
+
     fn write_head(&self, expected: Option<&Version>, value: Bytes) -> Result<Version, StoreError> {
         let mut state = self.state.lock();
         if state.contents.head.as_ref().map(|head| &head.version) != expected {
@@ -164,7 +169,7 @@ impl Server {
         let version = state.next_version();
         state.contents.head = Some(Versioned { version: version.clone(), value });
         state.metadata_writes += 1;
-        self.head_changed.send_replace(());
+        self.announce();
         Ok(version)
     }
 }
@@ -195,7 +200,8 @@ impl Store for MemoryStore {
     }
 
     fn watch_head(&self) -> BoxStream<'static, Option<Versioned<Bytes>>> {
-        let mut changes = self.server.head_changed.subscribe();
+        let (watcher, mut changes) = watch::channel(());
+        self.server.watchers.lock().push(watcher);
         if self.server.state.lock().contents.head.is_some() {
             changes.mark_changed();
         }

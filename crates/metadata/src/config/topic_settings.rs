@@ -108,8 +108,12 @@ pub static TOPIC_SETTINGS: &[Setting] = &[
         .without_effect(),
     Setting::new("follower.replication.throttled.replicas", Replicas, "", ALL_MOVES).without_effect(),
     Setting::new("leader.replication.throttled.replicas", Replicas, "", ALL_MOVES).without_effect(),
-    Setting::new("local.retention.bytes", Long { min: -2 }, "-2", NO_TIERS).without_effect(),
-    Setting::new("local.retention.ms", Long { min: -2 }, "-2", NO_TIERS).without_effect(),
+    Setting::new("local.retention.bytes", Long { min: -2 }, "-2", NO_TIERS)
+        .inherits(&[("log.local.retention.bytes", 1)])
+        .without_effect(),
+    Setting::new("local.retention.ms", Long { min: -2 }, "-2", NO_TIERS)
+        .inherits(&[("log.local.retention.ms", 1)])
+        .without_effect(),
     Setting::new("message.downconversion.enable", Flag, "false", ONLY_V2)
         .inherits(&[("log.message.downconversion.enable", 1)])
         .without_effect(),

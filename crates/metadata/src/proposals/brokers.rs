@@ -39,26 +39,25 @@ impl Actor {
     }
 }
 
-/// What a volume says of the last process that used it.
-#[derive(Clone, Copy, Debug, Default)]
+/// What a volume says of the processes that used it.
+#[derive(Clone, Debug, Default)]
 pub struct VolumeEvidence {
-    /// The last process that served from it.
-    pub last_incarnation: Option<Uuid>,
-    /// Set if that process shut down cleanly and recovery cut nothing.
+    /// The latest processes that set out to register from it.
+    pub incarnations: Vec<Uuid>,
+    /// Set if a process shut down cleanly and recovery cut nothing.
     pub shutdown_token: Option<Uuid>,
 }
 
-pub fn register(image: &Image, broker: BrokerId, registration: &Registration, evidence: VolumeEvidence) -> Proposed {
+pub fn register(image: &Image, broker: BrokerId, registration: &Registration, evidence: &VolumeEvidence) -> Proposed {
     if registration.max_format_level < image.format_level {
         let message = format!("the cluster is at format level {}, which this version predates", image.format_level);
         return Err(Reason::InvalidRequest.because(message));
     }
     let trust = match image.brokers.get(&broker).map(|previous| &previous.registration) {
         Some(previous) if previous.volume == registration.volume => {
-            let token = Some(previous.incarnation);
-            if previous.claim != registration.claim || evidence.last_incarnation != token {
+            if previous.claim != registration.claim || !evidence.incarnations.contains(&previous.incarnation) {
                 Trust::Restored
-            } else if evidence.shutdown_token == token {
+            } else if evidence.shutdown_token == Some(previous.incarnation) {
                 Trust::Vouches
             } else {
                 Trust::Crashed

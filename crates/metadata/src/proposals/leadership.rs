@@ -48,14 +48,36 @@ pub fn hand_over(image: &Image, leader: Actor, id: PartitionId, based_on_epoch: 
     Ok(vec![Record::Elect { partition: id, leader: to, election: Election::InSync }])
 }
 
-/// A member of the last quorum says where its log ends, as of the leaderless `leader_epoch` (rule 19).
+/// A leader whose disk has stalled gives away every partition that somebody else can take (rule 20).
+pub fn hand_over_all(image: &Image, leader: Actor) -> Proposed {
+    leader.current(image)?;
+    let led = image.partitions().filter(|(_, state)| state.leader == Some(leader.id));
+    let elections = led.filter_map(|(partition, state)| {
+        let to = state.isr.iter().copied().find(|id| *id != leader.id && image.is_active(*id))?;
+        Some(Record::Elect { partition, leader: to, election: Election::InSync })
+    });
+    Ok(elections.collect())
+}
+
+/// A replica that is damaged stops counting as a copy, unless it is the only one that could lead.
+pub fn disown(image: &Image, actor: Actor, id: PartitionId) -> Proposed {
+    actor.current(image)?;
+    let partition = find(image, id)?;
+    if !partition.can_spare(actor.id) {
+        return Err(Reason::NoEligibleLeader.because("no other replica holds the committed records"));
+    }
+    let counts = partition.quorum.contains(&actor.id);
+    Ok(counts.then_some(Record::Disown { partition: id, broker: actor.id }).into_iter().collect())
+}
+
+/// A replica says where its log ends, as of the leaderless `leader_epoch` (rule 19).
 pub fn report_log_end(image: &Image, actor: Actor, id: PartitionId, leader_epoch: i32, end: LogEnd) -> Proposed {
     actor.check_active(image)?;
     let partition = find(image, id)?;
     let asked = partition.leader.is_none()
         && partition.leader_epoch == leader_epoch
         && end.broker == actor.id
-        && partition.quorum.contains(&actor.id)
+        && partition.replicas.contains(&actor.id)
         && partition.log_ends.iter().all(|known| known.broker != actor.id);
     if !asked {
         return Err(Reason::Stale.because("the partition is not waiting for this broker"));
@@ -70,11 +92,9 @@ pub fn recover_after_waiting(image: &Image, id: PartitionId, leader_epoch: i32) 
     if partition.leader.is_some() || partition.leader_epoch != leader_epoch {
         return Ok(Vec::new());
     }
-    // A log that is at least as long as an undoubted member's holds every committed record too.
-    let vouched_for = partition.log_ends.iter().any(|end| !partition.doubted.contains(&end.broker));
     let config = image.topic_config(&topic.configs);
     match partition.best_log_end() {
-        Some(best) if vouched_for && config.durability == Durability::Disk => {
+        Some(best) if partition.is_undoubted(best.broker) && config.durability == Durability::Disk => {
             Ok(vec![Record::Elect { partition: id, leader: best.broker, election: Election::Recovered }])
         }
         _ if config.unclean_leader_election => elect_unclean(image, id),

@@ -1,0 +1,105 @@
+//! Once the faults have ended: every partition must take writes again, and every replica hold the whole history.
+
+use std::collections::BTreeMap;
+
+use taffrail_metadata::{BrokerId, Image, PartitionId, proposals};
+
+use crate::ledger::Identity;
+use crate::readers::read_batches;
+use crate::world::{Event, World};
+use crate::{Checked, Violation, require};
+
+/// Pauses and stalls may run on for 20 s, and rule 19 may wait for 30.
+const RECOVERY_LIMIT_MS: u64 = 120_000;
+
+impl World {
+    pub fn finale(&mut self) -> Checked {
+        let image = self.image();
+        for (id, partition) in image.partitions() {
+            // Every copy of the committed records is gone, and only a person may choose to go on.
+            if partition.leader.is_none() && partition.quorum.is_empty() {
+                require!(self.ledger.history(id).forfeit.is_some(), "{id} needs a person, though a copy has survived");
+                self.count("unclean elections asked for");
+                self.administer(move |image| proposals::elect_unclean(image, id));
+            }
+        }
+        if let Some(waiting_for) = self.unsettled(&image) {
+            require!(self.now_ms < self.healed_ms.unwrap_or(0) + RECOVERY_LIMIT_MS, "STUCK: {waiting_for}");
+            self.after(1_000..=1_000, Event::Finale);
+            return Ok(());
+        }
+        for (id, partition) in image.partitions() {
+            self.check_replicas(id, &partition.replicas)?;
+            let verdict = self.ledger.history(id).forfeit.unwrap_or("partitions checked whole");
+            self.count(verdict);
+        }
+        self.finished = true;
+        Ok(())
+    }
+
+    fn unsettled(&mut self, image: &Image) -> Option<String> {
+        if self.processes.len() != self.machines.len() || self.brokers().any(|broker| !image.is_active(broker)) {
+            return Some("not every broker has one active process".into());
+        }
+        if !image.deletions.is_empty() {
+            return Some(format!("deletions are pending: {:?}", image.deletions));
+        }
+        for (id, partition) in image.partitions() {
+            if partition.isr.len() < partition.replicas.len() || partition.reassignment.is_some() {
+                return Some(format!("{id} is {partition:?}"));
+            }
+            let positions: Option<Vec<_>> =
+                partition.replicas.iter().map(|b| Some(self.view(*b, id)?.position())).collect();
+            let end = positions.iter().flatten().map(|position| position.end_offset).max();
+            let settled = |p: &taffrail_broker::replica::Position| {
+                (Some(p.high_watermark), p.leader_epoch) == (end, partition.leader_epoch)
+            };
+            if !positions.as_ref().is_some_and(|positions| positions.iter().all(settled)) {
+                return Some(format!("the replicas of {id} are at {positions:?}"));
+            }
+        }
+        let waiting = self.producers.iter().find(|producer| !producer.is_done());
+        waiting.map(|producer| format!("{} takes no writes", producer.partition))
+    }
+
+    fn view(&mut self, broker: BrokerId, id: PartitionId) -> Option<std::sync::Arc<taffrail_broker::replica::View>> {
+        let pid = self.machine(broker).process?;
+        self.running(pid)?.hosted.as_ref()?.view(id).cloned()
+    }
+
+    fn check_replicas(&mut self, id: PartitionId, replicas: &[BrokerId]) -> Checked {
+        let mut agreed: BTreeMap<i64, Identity> = BTreeMap::new();
+        for &broker in replicas {
+            let view = self.view(broker, id).ok_or_else(|| Violation(format!("broker {broker} does not host {id}")))?;
+            let position = view.position();
+            let (batches, fault) = read_batches(&view, position.start_offset, position.end_offset);
+            require!(fault.is_none(), "broker {broker} cannot read {id}: {fault:?}");
+            let mut next_offset = position.start_offset;
+            for batch in &batches {
+                let (offset, identity) = (batch.header.base_offset(), Identity::of(&batch.header));
+                require!(
+                    offset <= next_offset,
+                    "LOST: broker {broker} has nothing of {id} from {next_offset} to {offset}"
+                );
+                require!(
+                    *agreed.entry(offset).or_insert(identity) == identity,
+                    "the replicas of {id} differ at {offset}"
+                );
+                self.ledger.committed(id, offset, identity, position.leader_epoch)?;
+                next_offset = batch.header.next_offset();
+            }
+            let history = self.ledger.history(id);
+            if history.forfeit.is_none() {
+                let promised = history.batches.last_key_value().map_or(0, |(at, last)| at + i64::from(last.records));
+                require!(next_offset >= promised, "LOST: broker {broker} has {id} up to {next_offset}, not {promised}");
+                let (start, allowed) = (position.start_offset, history.trimmed..=history.trim_asked);
+                require!(start <= *allowed.end(), "LOST: broker {broker} starts {id} at {start}, not in {allowed:?}");
+                require!(
+                    !position.leads() || start >= *allowed.start(),
+                    "deleted records of {id} are back: it starts at {start}"
+                );
+            }
+        }
+        Ok(())
+    }
+}

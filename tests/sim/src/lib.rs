@@ -1,0 +1,48 @@
+//! A deterministic simulator. One seed gives one history, and replays it.
+//!
+//! Real: the replication engine, the controller, the group coordinator, the log, the metadata rules, and the store's
+//! swaps and Leases. Simulated: the network, the disks, the clocks, the API server, and the threads between them.
+
+mod admin;
+mod faults;
+mod finale;
+mod ledger;
+mod machine;
+mod network;
+mod process;
+mod producer;
+mod readers;
+mod world;
+
+use std::collections::BTreeMap;
+
+/// What one history did. Two runs of one seed give the same.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Summary {
+    /// A digest of every event and its time.
+    pub fingerprint: u64,
+    /// How often each notable thing happened.
+    pub counts: BTreeMap<&'static str, u64>,
+}
+
+/// A broken promise.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Violation(pub String);
+
+type Checked<T = ()> = Result<T, Violation>;
+
+macro_rules! require {
+    ($condition:expr, $($message:tt)*) => {
+        let holds: bool = $condition;
+        if !holds {
+            return Err($crate::Violation(format!($($message)*)));
+        }
+    };
+}
+pub(crate) use require;
+
+pub fn run(seed: u64) -> Checked<Summary> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build();
+    let runtime = runtime.map_err(|error| Violation(format!("cannot start a runtime: {error}")))?;
+    runtime.block_on(async { world::World::found(seed).await?.run().await })
+}
