@@ -8,6 +8,7 @@ use taffrail_metadata::proposals::Actor;
 use taffrail_store::Metadata;
 use tokio::sync::{Semaphore, watch};
 
+use crate::group::Groups;
 use crate::metrics::Metrics;
 use crate::peer::Peers;
 use crate::producer_ids::ProducerIds;
@@ -23,6 +24,7 @@ pub struct Broker {
     pub data_path: PathBuf,
     pub metadata: Metadata,
     pub engine: EngineHandle,
+    pub groups: Groups,
     pub peers: Peers,
     pub producer_ids: ProducerIds,
     pub fetch_session_slots: Arc<Semaphore>,

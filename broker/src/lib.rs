@@ -8,6 +8,7 @@ mod broker;
 pub mod clock;
 pub mod controller;
 mod data_dir;
+mod group;
 mod http;
 pub mod launch;
 mod metrics;
@@ -18,3 +19,5 @@ mod producer_ids;
 pub mod replica;
 mod settings;
 mod vigil;
+
+pub use node::volume_evidence;

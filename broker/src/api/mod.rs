@@ -4,27 +4,41 @@ mod admin;
 mod alter_configs;
 mod alter_partition_reassignments;
 mod api_versions;
+mod consumer_group_describe;
+mod consumer_group_heartbeat;
 mod create_partitions;
 mod create_topics;
+mod delete_groups;
 mod delete_records;
 mod delete_topics;
 mod describe_cluster;
 mod describe_configs;
+mod describe_groups;
 mod describe_log_dirs;
 mod describe_producers;
 mod describe_topic_partitions;
 mod elect_leaders;
 mod fetch;
 mod fetch_session;
+mod find_coordinator;
+mod groups;
+mod heartbeat;
 mod incremental_alter_configs;
 mod init_producer_id;
+mod join_group;
+mod leave_group;
 mod list_config_resources;
+mod list_groups;
 mod list_offsets;
 mod list_partition_reassignments;
 mod lookup;
 mod metadata;
+mod offset_commit;
+mod offset_delete;
+mod offset_fetch;
 mod offset_for_leader_epoch;
 mod produce;
+mod sync_group;
 
 use std::io;
 use std::net::SocketAddr;
@@ -64,10 +78,29 @@ pub static APIS: &[Api] = &[
     Api::of::<m::describe_producers::DescribeProducersRequest>(),
     Api::of::<m::list_config_resources::ListConfigResourcesRequest>(),
     Api::of::<m::describe_topic_partitions::DescribeTopicPartitionsRequest>(),
+    Api::of::<m::offset_commit::OffsetCommitRequest>(),
+    Api::of::<m::offset_fetch::OffsetFetchRequest>(),
+    Api::of::<m::find_coordinator::FindCoordinatorRequest>(),
+    Api::of::<m::join_group::JoinGroupRequest>(),
+    Api::of::<m::heartbeat::HeartbeatRequest>(),
+    Api::of::<m::leave_group::LeaveGroupRequest>(),
+    Api::of::<m::sync_group::SyncGroupRequest>(),
+    Api::of::<m::describe_groups::DescribeGroupsRequest>(),
+    Api::of::<m::list_groups::ListGroupsRequest>(),
+    Api::of::<m::delete_groups::DeleteGroupsRequest>(),
+    Api::of::<m::offset_delete::OffsetDeleteRequest>(),
+    Api::of::<m::consumer_group_heartbeat::ConsumerGroupHeartbeatRequest>(),
+    Api::of::<m::consumer_group_describe::ConsumerGroupDescribeRequest>(),
 ];
 
 /// An answer to come: the bytes to send, if any, or the reason to close the connection.
 pub type Pending = BoxFuture<'static, io::Result<Vec<Chunk>>>;
+
+pub struct Started {
+    pub answer: Pending,
+    /// About how much memory it holds until it is answered. The connection reads no further while they hold much.
+    pub held_bytes: usize,
+}
 
 /// The handler of one API.
 ///
@@ -75,6 +108,8 @@ pub type Pending = BoxFuture<'static, io::Result<Vec<Chunk>>>;
 /// that should overlap with theirs goes before the future, where it runs as the request arrives.
 trait Serve: Request {
     const SERVED: RangeInclusive<i16> = Self::VERSIONS;
+    /// Whether a later Produce on the connection must wait for the answer, because its outcome depends on it.
+    const HOLDS_BACK_WRITES: bool = false;
 
     fn serve(self, call: Call) -> impl Future<Output = Self::Response> + Send + 'static;
 }
@@ -83,6 +118,7 @@ pub struct Api {
     pub key: i16,
     pub name: &'static str,
     pub versions: RangeInclusive<i16>,
+    holds_back_writes: bool,
     start: Start,
 }
 
@@ -94,7 +130,13 @@ enum Start {
 
 impl Api {
     const fn of<R: Serve>() -> Self {
-        Self { key: R::KEY, name: R::NAME, versions: R::SERVED, start: Start::Now(start_served::<R>) }
+        Self {
+            key: R::KEY,
+            name: R::NAME,
+            versions: R::SERVED,
+            holds_back_writes: R::HOLDS_BACK_WRITES,
+            start: Start::Now(start_served::<R>),
+        }
     }
 }
 
@@ -155,25 +197,23 @@ fn start_served<R: Serve>(client: &Arc<Client>, frame: Bytes) -> io::Result<Pend
     Ok(request.serve(call).map(move |response| Ok(encode::<R>(correlation_id, version, &response, Vec::new()))).boxed())
 }
 
-/// How much of a request stays in memory until it is answered.
-pub fn held_bytes(frame: &[u8]) -> usize {
-    if RequestHeader::peek(frame).is_ok_and(|(key, ..)| key == produce::API.key) { 0 } else { frame.len() }
-}
-
-pub async fn start(client: &Arc<Client>, frame: Bytes) -> io::Result<Pending> {
+pub async fn start(client: &Arc<Client>, frame: Bytes) -> io::Result<Started> {
     let (key, version, correlation_id) = RequestHeader::peek(&frame).map_err(|error| bad_request(error.to_string()))?;
     let Some((position, api)) = APIS.iter().enumerate().find(|(_, api)| api.key == key) else {
         return Err(bad_request(format!("the API with key {key} is not served")));
     };
     client.broker.metrics.count_request(position);
+    let held_bytes = if api.holds_back_writes { usize::MAX } else { frame.len() };
     if !api.versions.contains(&version) {
         return match key {
-            m::api_versions::ApiVersionsRequest::KEY => Ok(api_versions::refuse(correlation_id)),
+            m::api_versions::ApiVersionsRequest::KEY => {
+                Ok(Started { answer: api_versions::refuse(correlation_id), held_bytes })
+            }
             _ => Err(bad_request(format!("version {version} of {} is not served", api.name))),
         };
     }
     match api.start {
-        Start::Now(start) => start(client, frame),
+        Start::Now(start) => Ok(Started { answer: start(client, frame)?, held_bytes }),
         Start::Produce => produce::start(client, frame).await,
     }
 }
