@@ -5,7 +5,10 @@ use bytes::Bytes;
 use crate::codec::{Reader, Wire, Writer};
 use crate::message::{check_version, read_body};
 use crate::messages::api_versions::ApiVersionsRequest;
-use crate::{DecodeError, ErrorCode, Fault, Frame, MAX_REQUEST_ELEMENTS, MAX_RESPONSE_ELEMENTS, Request};
+use crate::{
+    DecodeError, ErrorCode, Fault, Frame, MAX_REQUEST_ELEMENTS, MAX_REQUEST_EXPANSION_BYTES, MAX_RESPONSE_ELEMENTS,
+    Request,
+};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct RequestHeader {
@@ -25,7 +28,8 @@ impl RequestHeader {
     }
 }
 
-/// Decodes a request within [`MAX_REQUEST_ELEMENTS`]. Its records share the frame's buffer.
+/// Decodes a request within [`MAX_REQUEST_ELEMENTS`] and [`MAX_REQUEST_EXPANSION_BYTES`]. Its records share the
+/// frame's buffer.
 ///
 /// Bytes after the request are ignored, as in Kafka: librdkafka sends some in Metadata.
 pub fn decode_request<R: Request>(frame_without_length: Bytes) -> Result<(RequestHeader, R), DecodeError> {
@@ -37,6 +41,9 @@ pub fn decode_request<R: Request>(frame_without_length: Bytes) -> Result<(Reques
     check_version::<R>(header.api_version)?;
     skip_header_tags(&mut reader, header.api_version, R::FIRST_FLEXIBLE_VERSION)?;
     let request = read_body(&mut reader, header.api_version)?;
+    if reader.expansion_bytes(MAX_REQUEST_ELEMENTS) > MAX_REQUEST_EXPANSION_BYTES {
+        return Err(reader.error(Fault::TooMuchExpansion));
+    }
     Ok((header, request))
 }
 

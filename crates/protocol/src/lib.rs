@@ -15,7 +15,9 @@ pub mod messages;
 #[cfg(test)]
 mod tests;
 
-pub use codec::{DecodeError, Fault, MAX_REQUEST_ELEMENTS, MAX_RESPONSE_ELEMENTS, MAX_STRING_BYTES};
+pub use codec::{
+    DecodeError, Fault, MAX_REQUEST_ELEMENTS, MAX_REQUEST_EXPANSION_BYTES, MAX_RESPONSE_ELEMENTS, MAX_STRING_BYTES,
+};
 pub use envelope::{RequestHeader, decode_request, decode_response, encode_request, encode_response};
 pub use error_code::ErrorCode;
 pub use frame::{Frame, Part, RecordSet};

@@ -19,7 +19,7 @@ pub use builder::BatchBuilder;
 pub use error::BatchError;
 pub use header::{BatchHeader, Compression, HEADER_BYTES, TimestampType};
 pub use record::{Header, Headers, Record, RecordIter, Records};
-pub use validate::{Rules, validate};
+pub use validate::{Rules, offending_records, validate};
 
 /// The timestamp of a record that has none.
 pub const NO_TIMESTAMP: i64 = -1;

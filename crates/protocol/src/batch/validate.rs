@@ -20,6 +20,34 @@ pub struct Rules {
     pub timestamps_ms: RangeInclusive<i64>,
 }
 
+impl Rules {
+    #[inline(always)]
+    fn check(&self, index: i32, record: &RawRecord<'_>, timestamp_ms: i64) -> Result<(), BatchError> {
+        let (min_ms, max_ms) = (*self.timestamps_ms.start(), *self.timestamps_ms.end());
+        if self.require_keys && record.key.is_none() {
+            Err(BatchError::MissingKey { index })
+        } else if !(min_ms..=max_ms).contains(&timestamp_ms) && timestamp_ms != NO_TIMESTAMP {
+            Err(BatchError::Timestamp { index, timestamp_ms, min_ms, max_ms })
+        } else {
+            Ok(())
+        }
+    }
+}
+
+/// For a batch that [`validate`] refused: the first `limit` records that break the rules, in order. A producer reports
+/// these as invalid, and may send the others again (KIP-467).
+pub fn offending_records(mut records: Bytes, rules: &Rules, limit: usize) -> Vec<BatchError> {
+    let Ok(batch) = Batch::take(&mut records) else { return Vec::new() };
+    let offences = decompress::with_plain_body(&batch, rules.max_decompressed_bytes, |mut plain| {
+        let each = (0..batch.header.record_count()).zip(std::iter::from_fn(|| RawRecord::read(&mut plain)));
+        let offence = |(index, record): (i32, RawRecord<'_>)| {
+            rules.check(index, &record, batch.header.base_timestamp().wrapping_add(record.timestamp_delta)).err()
+        };
+        Ok(each.filter_map(offence).take(limit).collect())
+    });
+    offences.unwrap_or_default()
+}
+
 /// Checks one partition's records from a Produce request of v3 or later, and returns their one batch.
 ///
 /// The body is never changed or copied. The header is corrected where it has a wrong max timestamp, or attributes
@@ -69,7 +97,6 @@ fn check_header(header: &BatchHeader) -> Result<(), BatchError> {
 
 /// Returns the latest timestamp among the records.
 fn check_records(header: &BatchHeader, mut plain: &[u8], rules: &Rules) -> Result<i64, BatchError> {
-    let (min_ms, max_ms) = (*rules.timestamps_ms.start(), *rules.timestamps_ms.end());
     let base_timestamp = header.base_timestamp();
     let mut latest_ms = NO_TIMESTAMP;
     for index in 0..header.record_count() {
@@ -79,13 +106,8 @@ fn check_records(header: &BatchHeader, mut plain: &[u8], rules: &Rules) -> Resul
         if record.offset_delta != index {
             return Err(BatchError::OffsetDelta { index, offset_delta: record.offset_delta });
         }
-        if rules.require_keys && record.key.is_none() {
-            return Err(BatchError::MissingKey { index });
-        }
         let timestamp_ms = base_timestamp.wrapping_add(record.timestamp_delta);
-        if !(min_ms..=max_ms).contains(&timestamp_ms) && timestamp_ms != NO_TIMESTAMP {
-            return Err(BatchError::Timestamp { index, timestamp_ms, min_ms, max_ms });
-        }
+        rules.check(index, &record, timestamp_ms)?;
         latest_ms = latest_ms.max(timestamp_ms);
     }
     if plain.is_empty() { Ok(latest_ms) } else { Err(BatchError::BytesAfterRecords) }

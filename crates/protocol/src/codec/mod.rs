@@ -16,7 +16,10 @@ pub use writer::Writer;
 /// budget. No element of a request exceeds 128 bytes, so a decoded request takes at most 64 MiB (growing vectors
 /// included) besides its strings and byte fields, which are limited by the frame's size.
 pub const MAX_REQUEST_ELEMENTS: usize = 1 << 18;
-/// The same budget for a response, where each replica of each partition can be an element.
+/// The limit on a request's longest string times its array elements. A name is copied, compared or quoted once for
+/// each element under it, so that without this a small request could cost gigabytes. No legal topic name reaches it.
+pub const MAX_REQUEST_EXPANSION_BYTES: usize = 1 << 28;
+/// The budget of elements for a response, where each replica of each partition can be an element.
 pub const MAX_RESPONSE_ELEMENTS: usize = 1 << 23;
 /// Kafka's limit on a string, in every version. A longer one is refused by decoding, and cut short by encoding.
 pub const MAX_STRING_BYTES: usize = i16::MAX as usize;
@@ -45,4 +48,6 @@ pub enum Fault {
     StringTooLong,
     #[error("the arrays hold more elements than one message may")]
     TooManyElements,
+    #[error("the arrays hold too many elements for a request with so long a string")]
+    TooMuchExpansion,
 }

@@ -12,13 +12,15 @@ pub struct Reader<'a> {
     version: i16,
     flexible: bool,
     elements_left: usize,
+    longest_string_bytes: usize,
     field: &'static str,
 }
 
 impl<'a> Reader<'a> {
     /// Starts in the layout of headers, which is not flexible.
     pub(crate) fn new(frame: &'a Bytes, max_elements: usize) -> Self {
-        Self { frame, rest: frame, version: 0, flexible: false, elements_left: max_elements, field: "the header" }
+        let (elements_left, field) = (max_elements, "the header");
+        Self { frame, rest: frame, version: 0, flexible: false, elements_left, longest_string_bytes: 0, field }
     }
 
     pub(crate) fn set_version(&mut self, version: i16, first_flexible: i16) {
@@ -63,6 +65,11 @@ impl<'a> Reader<'a> {
         Ok(())
     }
 
+    /// The longest string so far times the array elements so far, for a reader that began with `max_elements`.
+    pub(crate) fn expansion_bytes(&self, max_elements: usize) -> usize {
+        self.longest_string_bytes.saturating_mul(max_elements - self.elements_left)
+    }
+
     pub(crate) fn rest(&self) -> &'a [u8] {
         self.rest
     }
@@ -77,8 +84,11 @@ impl<'a> Reader<'a> {
     /// A length, and that many bytes.
     pub(super) fn sized(&mut self, prefix: Prefix) -> Result<&'a [u8], Fault> {
         let len = self.prefix(prefix)?.ok_or(Fault::Null)?;
-        if prefix == Prefix::ShortLength && len > MAX_STRING_BYTES {
-            return Err(Fault::StringTooLong);
+        if prefix == Prefix::ShortLength {
+            if len > MAX_STRING_BYTES {
+                return Err(Fault::StringTooLong);
+            }
+            self.longest_string_bytes = self.longest_string_bytes.max(len);
         }
         self.take(len)
     }
