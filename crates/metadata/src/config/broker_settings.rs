@@ -233,6 +233,14 @@ const WITHOUT_EFFECT: &[(&str, &[&str])] = &[
         "Replication throttles keep no window of samples.",
         &["replication.quota.window.num", "replication.quota.window.size.seconds"],
     ),
+    (
+        "Kerberos is not served, so there is no ticket to renew.",
+        &[
+            "sasl.kerberos.min.time.before.relogin",
+            "sasl.kerberos.ticket.renew.jitter",
+            "sasl.kerberos.ticket.renew.window.factor",
+        ],
+    ),
     ("Offsets are stored uncompressed.", &["offsets.topic.compression.codec"]),
     (
         "There is no controller quorum, and no replica has a disk of its own to move between.",
