@@ -70,7 +70,8 @@ impl Default for VolumeOptions {
     fn default() -> Self {
         Self {
             journal_bytes: 64 << 20,
-            direct_sync_bytes: 64 << 10,
+            // About where copying costs as much processor time as a sync of its own.
+            direct_sync_bytes: 128 << 10,
             max_open_segments: 4096,
             compaction_keys: 900_000,
             max_decompressed_bytes: 256 << 20,

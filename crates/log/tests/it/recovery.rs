@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use taffrail_log::{Disk, LogConfig};
+use taffrail_log::{Disk, LogConfig, Volume};
 
 use crate::support::*;
 
@@ -172,4 +172,20 @@ fn the_catalog_does_not_grow_with_its_history() {
     assert!(disk.size_bytes(&bench.dir.join("catalog")).unwrap() < 50_000);
     disk.cut_power();
     assert_eq!((bench.open().damaged, bench.log(A).high_watermark()), (vec![], 500));
+}
+
+#[test]
+fn a_commit_whose_sync_failed_does_not_turn_into_damage_during_recovery() {
+    for (seed, steps) in (0..40).flat_map(|seed| (0..8).map(move |steps| (seed, steps))) {
+        let (mut bench, disk) = Bench::simulated(seed, LogConfig::default());
+        (0..3).for_each(|_| drop(bench.put(A, sized(10))));
+        bench.sync(&[A]);
+        disk.fail_sync_after(0);
+        assert!(bench.volume().truncate(A, 1, START_MS).unwrap_err().to_string().contains("catalog"));
+        disk.crash_process();
+        disk.halt_after(steps);
+        drop(Volume::open(bench.disk.clone(), &bench.dir, START_MS));
+        disk.cut_power();
+        assert_eq!(bench.open().damaged, [], "seed {seed}, {steps} steps");
+    }
 }

@@ -91,7 +91,7 @@ pub fn read_all(log: &Log) -> Vec<Batch> {
 }
 
 pub fn small_options() -> VolumeOptions {
-    VolumeOptions { journal_bytes: 256 << 10, ..VolumeOptions::default() }
+    VolumeOptions { journal_bytes: 256 << 10, direct_sync_bytes: 64 << 10, ..VolumeOptions::default() }
 }
 
 /// A volume with a clock, whose jobs run on the spot.
