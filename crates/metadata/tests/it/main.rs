@@ -1,0 +1,6 @@
+mod cluster;
+mod format;
+mod leadership;
+mod moves;
+mod settings;
+mod topics;
