@@ -3,8 +3,9 @@
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from cluster import Cluster, Settings, result, unique
+from cluster import Cluster, Settings, client_config, result, unique
 from confluent_kafka import Consumer, ConsumerGroupTopicPartitions, KafkaError, KafkaException, TopicPartition
+from confluent_kafka.admin import AdminClient
 from waiting import eventually
 
 T = TypeVar("T")
@@ -97,17 +98,18 @@ class Group:
         self.wait(f"shares of {sizes} partitions", shared)
 
     def describe(self) -> Any:
-        return _answer(self.cluster.admin.describe_consumer_groups([self.id]))
+        return self._ask(lambda admin: admin.describe_consumer_groups([self.id]))
 
     def offsets(self) -> dict[int, int]:
         """By partition, for a group with one topic."""
-        found = _answer(self.cluster.admin.list_consumer_group_offsets([ConsumerGroupTopicPartitions(self.id)]))
+        found = self._ask(lambda admin: admin.list_consumer_group_offsets([ConsumerGroupTopicPartitions(self.id)]))
         return {one.partition: one.offset for one in found.topic_partitions}
 
-
-def _answer(futures: Any) -> Any:
-    """Fails as an assertion, which `eventually` takes for "not yet"."""
-    try:
-        return result(futures)
-    except KafkaException as error:
-        raise AssertionError(error) from error
+    def _ask(self, call: Callable[[AdminClient], Any]) -> Any:
+        """Fails as an assertion, which `eventually` takes for "not yet"."""
+        # An older client may wait for ever on the coordinator that it remembers from before a restart.
+        admin = AdminClient(client_config(self.cluster.up[0].address))
+        try:
+            return result(call(admin))
+        except KafkaException as error:
+            raise AssertionError(error) from error
