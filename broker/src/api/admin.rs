@@ -16,6 +16,8 @@ use crate::broker::Broker;
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30);
 /// The most topics, partitions or resources that one request may change.
 const MAX_ITEMS: usize = 100_000;
+/// Messages quote what the client sent, once for each item.
+const MAX_MESSAGE_BYTES: usize = 512;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) struct Failure {
@@ -25,7 +27,9 @@ pub(super) struct Failure {
 
 impl Failure {
     pub fn new(code: ErrorCode, message: impl Into<String>) -> Self {
-        Self { code, message: message.into() }
+        let message: String = message.into();
+        let kept = message.floor_char_boundary(MAX_MESSAGE_BYTES);
+        Self { code, message: if kept < message.len() { format!("{}...", &message[..kept]) } else { message } }
     }
 
     pub fn invalid(message: impl Into<String>) -> Self {
@@ -53,7 +57,7 @@ impl From<Refusal> for Failure {
             Reason::NoEligibleLeader => ErrorCode::ELIGIBLE_LEADERS_NOT_AVAILABLE,
             Reason::NoReassignment => ErrorCode::NO_REASSIGNMENT_IN_PROGRESS,
         };
-        Self { code, message: refusal.message }
+        Self::new(code, refusal.message)
     }
 }
 
@@ -87,7 +91,7 @@ pub(super) fn repeated<K: Ord>(keys: impl Iterator<Item = K> + Clone) -> Vec<boo
 
 pub(super) fn partition_id(image: &Image, topic: &str, index: i32) -> Result<taffrail_metadata::PartitionId, Refusal> {
     super::lookup::partition_named(image, topic, index)
-        .map_err(|_| Reason::UnknownTopicOrPartition.because(format!("there is no partition {index} of {topic:?}")))
+        .map_err(|_| Reason::UnknownTopicOrPartition.because("there is no such topic or partition"))
 }
 
 /// Makes one change for each item, all in one swap, and gives each its own result.
@@ -108,6 +112,9 @@ pub(super) async fn change_each<I: Send + 'static, T: Send + 'static>(
     if count > MAX_ITEMS {
         return fail_all(Failure::new(ErrorCode::POLICY_VIOLATION, format!("one request changes at most {MAX_ITEMS}")));
     }
+    if refused.iter().all(Option::is_some) {
+        return refused.into_iter().flatten().map(Err).collect();
+    }
     let results = Arc::new(Mutex::new(Vec::new()));
     let shared = results.clone();
     let proposal = broker.metadata.propose(move |image| {
@@ -127,7 +134,8 @@ pub(super) async fn change_each<I: Send + 'static, T: Send + 'static>(
             broker.await_image(image.sequence).await;
             std::mem::take(&mut *results.lock())
         }
-        Ok(Err(error @ (ProposeError::Busy | ProposeError::Refused(_)))) => {
+        Ok(Err(ProposeError::Refused(refusal))) => fail_all(refusal.into()),
+        Ok(Err(error @ ProposeError::Busy)) => {
             fail_all(Failure::new(ErrorCode::THROTTLING_QUOTA_EXCEEDED, error.to_string()))
         }
         Ok(Err(_)) | Err(_) => {

@@ -32,6 +32,8 @@ pub(super) async fn alter(call: &Call, alterations: Vec<Alteration<'_>>, mode: M
 }
 
 impl Serve for AlterConfigsRequest {
+    const HOLDS_BACK_WRITES: bool = true;
+
     async fn serve(self, call: Call) -> AlterConfigsResponse {
         let alterations = self.resources.iter().map(|resource| {
             // A null value leaves the config at its default, like one that is not named.

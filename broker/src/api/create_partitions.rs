@@ -7,6 +7,8 @@ use super::admin::{Failure, Mode, change_each, error_of, repeated, timeout};
 use super::{Call, Serve};
 
 impl Serve for CreatePartitionsRequest {
+    const HOLDS_BACK_WRITES: bool = true;
+
     async fn serve(self, call: Call) -> CreatePartitionsResponse {
         let repeated = repeated(self.topics.iter().map(|topic| &topic.name));
         let items = self.topics.iter().zip(repeated).map(|(topic, repeated)| match repeated {

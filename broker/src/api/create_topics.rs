@@ -69,6 +69,8 @@ fn describe(image: &Image, new: &NewTopic) -> CreatableTopicResult {
 }
 
 impl Serve for CreateTopicsRequest {
+    const HOLDS_BACK_WRITES: bool = true;
+
     async fn serve(self, call: Call) -> CreateTopicsResponse {
         let repeated = repeated(self.topics.iter().map(|topic| &topic.name));
         let items = self.topics.iter().zip(repeated).map(|(topic, repeated)| match repeated {

@@ -11,6 +11,8 @@ use crate::replica::Trim;
 const HIGH_WATERMARK: i64 = -1;
 
 impl Serve for DeleteRecordsRequest {
+    const HOLDS_BACK_WRITES: bool = true;
+
     async fn serve(self, call: Call) -> DeleteRecordsResponse {
         let image = call.broker().hosted().image.clone();
         let trims = self.topics.iter().flat_map(|topic| {

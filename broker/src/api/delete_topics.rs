@@ -20,6 +20,8 @@ fn parse(topic: &DeleteTopicState) -> Result<TopicRef, Failure> {
 }
 
 impl Serve for DeleteTopicsRequest {
+    const HOLDS_BACK_WRITES: bool = true;
+
     async fn serve(self, call: Call) -> DeleteTopicsResponse {
         let by_name =
             self.topic_names.into_iter().map(|name| DeleteTopicState { name: Some(name), ..Default::default() });

@@ -1,4 +1,8 @@
-use taffrail_metadata::config::{Kind, Scope, Setting, Source, Sourced, TOPIC_SETTINGS, broker_settings};
+use std::collections::BTreeSet;
+
+use taffrail_metadata::config::{
+    Kind, Scope, Setting, Source, Sourced, TOPIC_SETTINGS, broker_settings, find_broker_setting,
+};
 use taffrail_metadata::{BrokerId, Image, Topic, check_topic_name};
 use taffrail_protocol::ErrorCode;
 use taffrail_protocol::messages::describe_configs::{
@@ -14,7 +18,7 @@ pub(super) const BROKER_RESOURCE: i8 = 4;
 /// Each answer lists every config, so the response is far larger than the request.
 const MAX_RESOURCES_PER_REQUEST: usize = 20_000;
 
-#[derive(Clone)]
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Resource {
     Topic(String),
     /// `None` is the default for all brokers.
@@ -83,18 +87,13 @@ struct Describer<'a> {
 
 impl Describer<'_> {
     fn entry<'a>(&self, setting: &Setting, values: impl Iterator<Item = Sourced<'a>>) -> DescribeConfigsResourceResult {
-        let mut synonyms: Vec<DescribeConfigsSynonym> = values
-            .map(|found| DescribeConfigsSynonym {
-                name: found.name.to_owned(),
-                value: Some(found.value.into_owned()),
-                source: source_code(found.source),
-            })
-            .collect();
-        let default = source_code(Source::Default);
-        let (value, config_source) = synonyms.first().map_or((None, default), |top| (top.value.clone(), top.source));
-        if !self.request.include_synonyms {
-            synonyms.clear();
-        }
+        let (mut values, default) = (values.peekable(), source_code(Source::Default));
+        let (value, config_source) =
+            values.peek().map_or((None, default), |top| (Some(top.value.to_string()), source_code(top.source)));
+        let synonyms = match self.request.include_synonyms {
+            true => values.map(|found| self.synonym(setting, found)).collect(),
+            false => Vec::new(),
+        };
         DescribeConfigsResourceResult {
             name: setting.name.to_owned(),
             value,
@@ -108,7 +107,21 @@ impl Describer<'_> {
         }
     }
 
-    fn describe(&self, asked: &DescribeConfigsResource) -> Result<Vec<DescribeConfigsResourceResult>, Failure> {
+    /// A value that is inherited under another name is shown as it was set, in the unit of that name.
+    fn synonym(&self, setting: &Setting, found: Sourced<'_>) -> DescribeConfigsSynonym {
+        let origin = find_broker_setting(found.name).ok().filter(|origin| origin.name != setting.name);
+        let as_set =
+            origin.and_then(|origin| self.image.broker_values(None, origin).find(|v| v.source == found.source));
+        let Sourced { name, value, source } = as_set.unwrap_or(found);
+        DescribeConfigsSynonym { name: name.to_owned(), value: Some(value.into_owned()), source: source_code(source) }
+    }
+
+    /// Each resource is described once, so that the response is no larger than the cluster makes it.
+    fn describe(
+        &self,
+        asked: &DescribeConfigsResource,
+        described: &mut BTreeSet<Resource>,
+    ) -> Result<Vec<DescribeConfigsResourceResult>, Failure> {
         if self.request.resources.len() > MAX_RESOURCES_PER_REQUEST {
             return Err(Failure::invalid(format!(
                 "one request describes at most {MAX_RESOURCES_PER_REQUEST} resources"
@@ -117,7 +130,11 @@ impl Describer<'_> {
         let (broker, image) = (self.call.broker(), self.image);
         let keys = asked.configuration_keys.as_deref().unwrap_or_default();
         let wanted = |setting: &&Setting| keys.is_empty() || keys.iter().any(|key| key == setting.name);
-        match Resource::parse(asked.resource_type, &asked.resource_name)? {
+        let resource = Resource::parse(asked.resource_type, &asked.resource_name)?;
+        if !described.insert(resource.clone()) {
+            return Err(Failure::invalid("the request names this resource more than once"));
+        }
+        match resource {
             Resource::Topic(name) => {
                 check_topic_name(&name)?;
                 let unknown =
@@ -148,8 +165,9 @@ impl Serve for DescribeConfigsRequest {
     async fn serve(self, call: Call) -> DescribeConfigsResponse {
         let hosted = call.broker().hosted();
         let describer = Describer { request: &self, call: &call, image: &hosted.image };
+        let mut described = BTreeSet::new();
         let results = self.resources.iter().map(|asked| {
-            let configs = describer.describe(asked);
+            let configs = describer.describe(asked, &mut described);
             let (error_code, error_message) = error_of(&configs);
             DescribeConfigsResult {
                 error_code,

@@ -8,7 +8,6 @@ use bytes::Bytes;
 use futures::FutureExt;
 use taffrail_log::{FirstBatch, ReadError, Slice, Wait};
 use taffrail_metadata::{BrokerId, PartitionId};
-use taffrail_protocol::batch::{Batch, Compression};
 use taffrail_protocol::messages::fetch::{
     EpochEndOffset, FetchRequest, FetchResponse, FetchableTopicResponse, LeaderIdAndEpoch, NodeEndpoint, PartitionData,
 };
@@ -21,10 +20,14 @@ use super::offset_for_leader_epoch::end_of_epoch;
 use super::{Api, Call, Client, Pending, Start, encode};
 use crate::replica::{Hosted, Position, Serving, View, Watcher};
 
-pub(super) const API: Api =
-    Api { key: FetchRequest::KEY, name: FetchRequest::NAME, versions: 4..=18, start: Start::Now(start) };
+pub(super) const API: Api = Api {
+    key: FetchRequest::KEY,
+    name: FetchRequest::NAME,
+    versions: 4..=18,
+    holds_back_writes: false,
+    start: Start::Now(start),
+};
 
-const FIRST_ZSTD_VERSION: i16 = 10;
 const FIRST_RACK_VERSION: i16 = 11;
 /// Keeps a response's length within an `i32`, whatever `fetch.max.bytes` says.
 const MAX_RESPONSE_BYTES: usize = 1 << 30;
@@ -48,6 +51,8 @@ struct Found {
     read_from: Option<BrokerId>,
     unread: Option<Unread>,
     slice: Option<Slice>,
+    /// Other partitions went first, and then its batch did not fit.
+    passed_over: bool,
 }
 
 struct Unread {
@@ -80,7 +85,7 @@ fn start(client: &Arc<Client>, frame: Bytes) -> io::Result<Pending> {
 
 async fn fetch(call: &Call, mut request: FetchRequest) -> io::Result<(FetchResponse, Vec<Slice>)> {
     let (broker, mut state) = (call.broker(), call.client.fetching.lock().await);
-    if let Err(error_code) = state.subscription.update(&mut request, call.version(), &broker.fetch_session_slots) {
+    if let Err(error_code) = state.subscription.update(&mut request, call.version(), broker) {
         return Ok((FetchResponse { error_code, ..Default::default() }, Vec::new()));
     }
     let deadline = Instant::now() + Duration::from_millis(request.max_wait_ms.max(0) as u64);
@@ -90,17 +95,16 @@ async fn fetch(call: &Call, mut request: FetchRequest) -> io::Result<(FetchRespo
         let mut found: Vec<Found> = state.subscription.wanted.iter().map(inspect).collect();
         let budget = (request.max_bytes.max(0) as usize).min(hosted.fetch_max_bytes).min(MAX_RESPONSE_BYTES);
         let first = found.iter().position(|found| found.id.is_some() && found.id == state.starved).unwrap_or(0);
-        let version = call.version();
-        if locate_all(&mut found, first, budget, version, Wait::Never).is_err() {
-            let cold = move || locate_all(&mut found, first, budget, version, Wait::Block).map(|()| found);
+        if locate_all(&mut found, first, budget, Wait::Never).is_err() {
+            let cold = move || locate_all(&mut found, first, budget, Wait::Block).map(|()| found);
             found = tokio::task::spawn_blocking(cold).await?.map_err(io::Error::other)?;
         }
         let bytes: usize = found.iter().filter_map(|found| found.slice.as_ref()).map(|slice| slice.len).sum();
-        let starved = rotated(first, found.len()).map(|i| &found[i]).find(|f| f.unread.is_some() && f.slice.is_none());
-        let enough = bytes >= request.min_bytes.max(0) as usize || (starved.is_some() && bytes > 0);
+        let starved = rotated(first, found.len()).map(|i| &found[i]).find(|found| found.passed_over);
+        let enough = bytes >= request.min_bytes.max(0) as usize || starved.is_some();
         if enough || found.is_empty() || found.iter().any(Found::is_urgent) || Instant::now() >= deadline {
             state.starved = starved.and_then(|found| found.id);
-            return Ok(respond(call, &hosted, &mut state.subscription, found));
+            return Ok(respond(call, &mut state.subscription, found));
         }
         drop((found, hosted));
         let _ = tokio::time::timeout_at(deadline, state.watcher.notified()).await;
@@ -116,7 +120,7 @@ fn inspect(call: &Call, request: &FetchRequest, hosted: &Hosted, wanted: &Wanted
     let asked = &wanted.request;
     let mut check = || {
         if request.replica_id >= 0 || request.replica_state.replica_id >= 0 {
-            return Err(ErrorCode::CLUSTER_AUTHORIZATION_FAILED);
+            return Err(ErrorCode::TOPIC_AUTHORIZATION_FAILED);
         }
         let id = PartitionId { topic: wanted.topic.find(&hosted.image)?.id, index: asked.partition };
         let partition = hosted.image.partition(id).ok_or(ErrorCode::UNKNOWN_TOPIC_OR_PARTITION)?;
@@ -145,7 +149,10 @@ fn inspect(call: &Call, request: &FetchRequest, hosted: &Hosted, wanted: &Wanted
             return Err(ErrorCode::OFFSET_OUT_OF_RANGE);
         }
         let in_rack = |id: BrokerId| {
-            hosted.image.brokers.get(&id).is_some_and(|b| b.registration.rack.as_ref() == Some(&request.rack_id))
+            let own = hosted.image.brokers.get(&id).map(|broker| &broker.registration);
+            own.is_some_and(|own| {
+                own.rack.as_ref() == Some(&request.rack_id) && own.listeners.contains_key(&*call.client.listener)
+            })
         };
         if nearby && position.leads() && !in_rack(call.broker().me.id) {
             found.read_from = partition.isr.iter().copied().find(|id| in_rack(*id) && hosted.image.is_active(*id));
@@ -165,21 +172,18 @@ fn inspect(call: &Call, request: &FetchRequest, hosted: &Hosted, wanted: &Wanted
 }
 
 /// Shares out `budget`, beginning at `first`. The first batch comes whole, however large. Fails only by `WouldBlock`.
-fn locate_all(found: &mut [Found], first: usize, budget: usize, version: i16, wait: Wait) -> Result<(), ReadError> {
+fn locate_all(found: &mut [Found], first: usize, budget: usize, wait: Wait) -> Result<(), ReadError> {
     let mut used = 0;
     for index in rotated(first, found.len()) {
         let found = &mut found[index];
         let Some(unread) = &found.unread else { continue };
         let max_bytes = unread.max_bytes.min(budget.saturating_sub(used));
         let first_batch = if used == 0 { FirstBatch::Always } else { FirstBatch::IfItFits };
-        found.slice = None;
+        (found.slice, found.passed_over) = (None, used > 0);
         if used > 0 && max_bytes == 0 {
             continue;
         }
         match unread.view.reader.slice(unread.from_offset, unread.below_offset, max_bytes, first_batch, wait) {
-            Ok(Some(slice)) if version < FIRST_ZSTD_VERSION && starts_with_zstd(&slice, wait)? => {
-                found.error = ErrorCode::UNSUPPORTED_COMPRESSION_TYPE;
-            }
             Ok(slice) => found.slice = slice,
             Err(ReadError::WouldBlock) => return Err(ReadError::WouldBlock),
             Err(ReadError::OutOfRange { .. }) => found.error = ErrorCode::OFFSET_OUT_OF_RANGE,
@@ -189,29 +193,20 @@ fn locate_all(found: &mut [Found], first: usize, budget: usize, version: i16, wa
                 found.error = ErrorCode::KAFKA_STORAGE_ERROR;
             }
         }
+        found.passed_over &= found.slice.is_none() && found.error == ErrorCode::NONE;
         used += found.slice.as_ref().map_or(0, |slice| slice.len);
     }
     Ok(())
 }
 
-/// A client this old cannot decode zstd, and should be told so rather than fail on the bytes.
-fn starts_with_zstd(slice: &Slice, wait: Wait) -> Result<bool, ReadError> {
-    if wait == Wait::Never && !slice.is_cached() {
-        return Err(ReadError::WouldBlock);
-    }
-    let first = slice.read().ok().and_then(|bytes| Batch::split(bytes).next()?.ok());
-    Ok(first.is_some_and(|batch| batch.header.compression() == Compression::Zstd))
-}
-
-fn respond(
-    call: &Call,
-    hosted: &Hosted,
-    subscription: &mut Subscription,
-    found: Vec<Found>,
-) -> (FetchResponse, Vec<Slice>) {
+fn respond(call: &Call, subscription: &mut Subscription, found: Vec<Found>) -> (FetchResponse, Vec<Slice>) {
     let mut response = FetchResponse { session_id: subscription.session_id(), ..Default::default() };
-    let (mut files, mut hints, mut last_topic) = (Vec::new(), LeaderHints::default(), None);
-    for (wanted, found) in subscription.wanted.iter_mut().zip(found) {
+    let (mut files, mut hints, mut last_topic) = (Vec::new(), LeaderHints::new(call.broker()), None);
+    for (wanted, mut found) in subscription.wanted.iter_mut().zip(found) {
+        // A deletion wakes this fetch before the engine publishes the image that explains it.
+        if found.error != ErrorCode::NONE && found.id.is_some() {
+            found.error = wanted.topic.find(hints.image()).err().unwrap_or(found.error);
+        }
         let marks = found.position.map_or((-1, -1), |position| (position.high_watermark, position.start_offset));
         let unchanged = wanted.told.replace(marks) == Some(marks);
         if found.error != ErrorCode::NONE {
@@ -231,7 +226,7 @@ fn respond(
         if let Some((epoch, end_offset)) = found.diverging {
             data.diverging_epoch = EpochEndOffset { epoch, end_offset };
         }
-        if let Some((leader_id, leader_epoch)) = found.id.and_then(|id| hints.hint(&hosted.image, id, found.error)) {
+        if let Some((leader_id, leader_epoch)) = found.id.and_then(|id| hints.hint(id, found.error)) {
             data.current_leader = LeaderIdAndEpoch { leader_id, leader_epoch };
         }
         if let Some(slice) = found.slice {
@@ -245,7 +240,7 @@ fn respond(
         last_topic = Some(&wanted.topic);
     }
     subscription.finish();
-    let nodes = hints.nodes(&hosted.image, &call.client.listener);
+    let nodes = hints.nodes(&call.client.listener);
     response.node_endpoints = nodes
         .map(|node| NodeEndpoint { node_id: node.id, host: node.host, port: node.port, rack: node.rack })
         .collect();

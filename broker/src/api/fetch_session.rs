@@ -4,19 +4,21 @@
 //! another's. After a reconnect the client is told that its session is gone, and opens a new one.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 
-use taffrail_metadata::MAX_PARTITIONS;
+use taffrail_metadata::check_topic_name;
 use taffrail_protocol::ErrorCode;
 use taffrail_protocol::messages::fetch::{FetchPartition, FetchRequest};
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::sync::OwnedSemaphorePermit;
 use uuid::Uuid;
 
 use super::lookup::TopicRef;
+use crate::broker::Broker;
 
 const FIRST_TOPIC_ID_VERSION: i16 = 13;
 const OPEN_EPOCH: i32 = 0;
 const NO_SESSION_EPOCH: i32 = -1;
+/// How many more partitions a session may hold than the cluster has.
+const MAX_SURPLUS_PARTITIONS: usize = 1_000;
 
 /// One partition that a client reads.
 pub(super) struct Wanted {
@@ -45,14 +47,10 @@ impl Subscription {
         self.session.as_ref().map_or(0, |session| session.id)
     }
 
-    pub fn update(
-        &mut self,
-        request: &mut FetchRequest,
-        version: i16,
-        slots: &Arc<Semaphore>,
-    ) -> Result<(), ErrorCode> {
+    pub fn update(&mut self, request: &mut FetchRequest, version: i16, broker: &Broker) -> Result<(), ErrorCode> {
         let by_id = version >= FIRST_TOPIC_ID_VERSION;
         let topic = |name: &str, id: Uuid| if by_id { TopicRef::Id(id) } else { TopicRef::Name(name.into()) };
+        let illegal_name = !by_id && request.topics.iter().any(|asked| check_topic_name(&asked.topic).is_err());
         let named = std::mem::take(&mut request.topics).into_iter().flat_map(|asked| {
             let topic = topic(&asked.topic, asked.topic_id);
             asked.partitions.into_iter().map(move |request| Wanted { topic: topic.clone(), request, told: None })
@@ -61,7 +59,8 @@ impl Subscription {
             *self = Self::default();
             self.merge(named);
             // With no slot free the client goes on without a session, as the protocol provides.
-            let slot = (request.session_epoch == OPEN_EPOCH).then(|| slots.clone().try_acquire_owned().ok()).flatten();
+            let opens = request.session_epoch == OPEN_EPOCH && !illegal_name && !self.is_too_large(broker);
+            let slot = opens.then(|| broker.fetch_session_slots.clone().try_acquire_owned().ok()).flatten();
             self.session = slot.map(|_slot| Session { id: fastrand::i32(1..), next_epoch: 1, by_id, _slot });
             return Ok(());
         }
@@ -84,11 +83,17 @@ impl Subscription {
         if !forgotten.is_empty() {
             self.wanted.retain(|wanted| !forgotten.contains(&(wanted.topic.clone(), wanted.request.partition)));
         }
-        if self.wanted.len() > MAX_PARTITIONS {
+        if illegal_name || self.is_too_large(broker) {
             *self = Self::default();
             return Err(ErrorCode::FETCH_SESSION_ID_NOT_FOUND);
         }
         Ok(())
+    }
+
+    /// A session outlasts its requests, so what it holds must follow from the cluster, not from a client's say-so.
+    fn is_too_large(&self, broker: &Broker) -> bool {
+        let surplus = self.wanted.len().saturating_sub(MAX_SURPLUS_PARTITIONS);
+        surplus > 0 && surplus > broker.hosted().image.partition_count()
     }
 
     /// Updates the partitions that are known, and adds the others in their order. One named twice counts once.

@@ -20,6 +20,8 @@ fn parse(config: &AlterableConfig) -> Result<ConfigEdit, Failure> {
 }
 
 impl Serve for IncrementalAlterConfigsRequest {
+    const HOLDS_BACK_WRITES: bool = true;
+
     async fn serve(self, call: Call) -> IncrementalAlterConfigsResponse {
         let alterations = self.resources.iter().map(|resource| Alteration {
             resource_type: resource.resource_type,

@@ -10,10 +10,11 @@ use super::{Call, Serve};
 const OTHER_RESOURCES: [i8; 3] = [8, 16, 32];
 
 impl Serve for ListConfigResourcesRequest {
-    /// Version 0 lists only client metrics subscriptions.
-    const SERVED: std::ops::RangeInclusive<i16> = 1..=1;
-
     async fn serve(self, call: Call) -> ListConfigResourcesResponse {
+        // Version 0 asks only for client metrics subscriptions, of which there are none.
+        if call.version() == 0 {
+            return ListConfigResourcesResponse::default();
+        }
         let known = |kind: &i8| [TOPIC_RESOURCE, BROKER_RESOURCE].contains(kind) || OTHER_RESOURCES.contains(kind);
         if !self.resource_types.iter().all(known) {
             return ListConfigResourcesResponse { error_code: ErrorCode::UNSUPPORTED_VERSION, ..Default::default() };

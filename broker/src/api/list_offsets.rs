@@ -1,3 +1,4 @@
+use taffrail_log::ReadError;
 use taffrail_protocol::ErrorCode;
 use taffrail_protocol::messages::list_offsets::{
     ListOffsetsPartition, ListOffsetsPartitionResponse, ListOffsetsRequest, ListOffsetsResponse,
@@ -46,6 +47,9 @@ async fn look_up(
             };
             let found = tokio::task::spawn_blocking(search).await.map_err(|_| ErrorCode::UNKNOWN_SERVER_ERROR)?;
             let found = found.map_err(|error| {
+                if matches!(error, ReadError::Deleted) {
+                    return ErrorCode::NOT_LEADER_OR_FOLLOWER;
+                }
                 tracing::error!(topic, partition = asked.partition_index, %error, "cannot search by time");
                 ErrorCode::KAFKA_STORAGE_ERROR
             })?;

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use taffrail_metadata::{BrokerId, Image, Partition, PartitionId, Topic, TopicId};
 use taffrail_protocol::ErrorCode;
 
+use crate::broker::Broker;
 use crate::replica::{Hosted, Position, View};
 
 /// What may be done to any topic, and to the cluster, as Kafka's bit sets of ACL operations.
@@ -84,20 +85,35 @@ pub(super) fn offline_replicas(image: &Image, partition: &Partition) -> Vec<Brok
 }
 
 /// Collects the leaders that a response points clients to (KIP-951).
-#[derive(Default)]
-pub(super) struct LeaderHints(BTreeSet<BrokerId>);
+pub(super) struct LeaderHints<'a> {
+    broker: &'a Broker,
+    image: Option<Arc<Image>>,
+    leaders: BTreeSet<BrokerId>,
+}
 
-impl LeaderHints {
-    /// The partition's leader and its epoch, if `error` says that the client went to the wrong broker.
-    pub fn hint(&mut self, image: &Image, id: PartitionId, error: ErrorCode) -> Option<(BrokerId, i32)> {
-        let misdirected = error == ErrorCode::NOT_LEADER_OR_FOLLOWER || error == ErrorCode::FENCED_LEADER_EPOCH;
-        let partition = image.partition(id).filter(|_| misdirected)?;
-        let leader = partition.leader?;
-        self.0.insert(leader);
-        Some((leader, partition.leader_epoch))
+impl<'a> LeaderHints<'a> {
+    pub fn new(broker: &'a Broker) -> Self {
+        Self { broker, image: None, leaders: BTreeSet::new() }
     }
 
-    pub fn nodes(self, image: &Image, listener: &str) -> impl Iterator<Item = Node> {
-        self.0.into_iter().filter_map(move |id| node(image, listener, id))
+    /// The newest image. The engine wakes the requests that an image ends before it publishes that image, so the
+    /// published one may still name this broker as the leader.
+    pub fn image(&mut self) -> &Image {
+        self.image.get_or_insert_with(|| self.broker.metadata.image())
+    }
+
+    /// The partition's leader and its epoch, if `error` says that the client went to the wrong broker.
+    pub fn hint(&mut self, id: PartitionId, error: ErrorCode) -> Option<(BrokerId, i32)> {
+        if error != ErrorCode::NOT_LEADER_OR_FOLLOWER && error != ErrorCode::FENCED_LEADER_EPOCH {
+            return None;
+        }
+        let partition = self.image().partition(id)?;
+        let (leader, leader_epoch) = (partition.leader?, partition.leader_epoch);
+        self.leaders.insert(leader);
+        Some((leader, leader_epoch))
+    }
+
+    pub fn nodes(self, listener: &str) -> impl Iterator<Item = Node> {
+        self.leaders.into_iter().filter_map(move |id| node(self.image.as_ref()?, listener, id))
     }
 }

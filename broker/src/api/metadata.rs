@@ -18,14 +18,16 @@ use super::{Call, Serve};
 /// Short, because the connection's later answers wait behind this one. The client asks again.
 const AUTO_CREATE_TIMEOUT: Duration = Duration::from_millis(500);
 const MAX_AUTO_CREATED_PER_REQUEST: usize = 1_000;
+const FIRST_LISTENER_NOT_FOUND_VERSION: i16 = 6;
 
-fn describe(image: &Image, listener: &str, topic: &Topic) -> MetadataResponseTopic {
+fn describe(call: &Call, image: &Image, topic: &Topic) -> MetadataResponseTopic {
+    let listener = &*call.client.listener;
     let reachable = |id| image.brokers.get(&id).is_some_and(|b| b.registration.listeners.contains_key(listener));
     let partitions = topic.partitions_by_id().map(|(id, partition)| {
         let (error_code, leader_id) = match partition.leader {
             Some(leader) if reachable(leader) => (ErrorCode::NONE, leader),
-            Some(_) => (ErrorCode::LISTENER_NOT_FOUND, -1),
-            None => (ErrorCode::LEADER_NOT_AVAILABLE, -1),
+            Some(_) if call.version() >= FIRST_LISTENER_NOT_FOUND_VERSION => (ErrorCode::LISTENER_NOT_FOUND, -1),
+            _ => (ErrorCode::LEADER_NOT_AVAILABLE, -1),
         };
         MetadataResponsePartition {
             error_code,
@@ -102,7 +104,7 @@ impl Serve for MetadataRequest {
         };
         let (image, listener) = (&call.broker().hosted().image, &*call.client.listener);
         let answer = |topic: &TopicRef| match topic.find(image) {
-            Ok(found) => describe(image, listener, found),
+            Ok(found) => describe(&call, image, found),
             Err(code) => missing(topic, not_created.get(topic).copied().unwrap_or(code)),
         };
         let mut topics: Vec<MetadataResponseTopic> = match asked {

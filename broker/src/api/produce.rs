@@ -7,27 +7,36 @@ use bytes::Bytes;
 use futures::FutureExt;
 use taffrail_metadata::config::TopicConfig;
 use taffrail_metadata::{PartitionId, Topic, TopicId, is_internal_topic};
-use taffrail_protocol::batch::{self, Batch, Compression, Rules};
+use taffrail_protocol::batch::{self, Batch, BatchError, Compression, Rules};
 use taffrail_protocol::messages::produce::{
     BatchIndexAndErrorMessage, LeaderIdAndEpoch, NodeEndpoint, PartitionProduceResponse, ProduceRequest,
-    ProduceResponse, TopicProduceResponse,
+    ProduceResponse, TopicProduceData, TopicProduceResponse,
 };
 use taffrail_protocol::{ErrorCode, RecordSet, Request};
 
 use super::lookup::LeaderHints;
-use super::{Api, Call, Client, Pending, Start, encode};
+use super::{Api, Call, Client, Start, Started, encode};
 use crate::clock;
 use crate::replica::{Acks, Hosted, Outcome, Write};
 
 /// From v0, though v3 is the first that is served: librdkafka turns its codecs off if the range starts later.
-pub(super) const API: Api =
-    Api { key: ProduceRequest::KEY, name: ProduceRequest::NAME, versions: 0..=13, start: Start::Produce };
+pub(super) const API: Api = Api {
+    key: ProduceRequest::KEY,
+    name: ProduceRequest::NAME,
+    versions: 0..=13,
+    holds_back_writes: false,
+    start: Start::Produce,
+};
 
 const FIRST_SERVED_VERSION: i16 = 3;
 const FIRST_ZSTD_VERSION: i16 = 7;
 const FIRST_TOPIC_ID_VERSION: i16 = 13;
 /// The most that one batch may decompress to.
 const MAX_DECOMPRESSED_BYTES: usize = 64 << 20;
+/// About what one partition's answer takes in memory.
+const ANSWER_BYTES: usize = 128;
+/// The records that one response names as invalid. A small compressed batch can hold millions.
+const MAX_RECORD_ERRORS: usize = 10_000;
 
 type Checked<T> = Result<T, Box<PartitionProduceResponse>>;
 
@@ -61,26 +70,47 @@ fn check_request(acks: i16, version: i16) -> Checked<()> {
     Ok(())
 }
 
-fn prepare(hosted: &Hosted, topic: Option<&Topic>, index: i32, records: Bytes, version: i16) -> Checked<Write> {
+/// Names the records at fault, as far as the request's allowance goes.
+fn invalid(error: BatchError, records: Bytes, rules: &Rules, errors_left: &mut usize) -> Box<PartitionProduceResponse> {
+    let mut refused = refusal(error.code(), error.to_string());
+    let faults = match error {
+        BatchError::MissingKey { .. } | BatchError::Timestamp { .. } if *errors_left > 0 => {
+            batch::offending_records(records, rules, *errors_left)
+        }
+        _ => vec![error],
+    };
+    let named = faults.iter().filter_map(|fault| {
+        let batch_index_error_message = Some(fault.to_string());
+        Some(BatchIndexAndErrorMessage { batch_index: fault.record_index()?, batch_index_error_message })
+    });
+    refused.record_errors = named.take(*errors_left).collect();
+    *errors_left -= refused.record_errors.len();
+    refused
+}
+
+fn prepare(
+    hosted: &Hosted,
+    topic: Option<&Topic>,
+    index: i32,
+    records: Bytes,
+    version: i16,
+    errors_left: &mut usize,
+) -> Checked<Write> {
     let Some((topic, config)) = topic.and_then(|topic| Some((topic, &hosted.topics.get(&topic.id)?.config))) else {
         // The engine refuses it, and remembers that for the producer's next batch.
         let partition = PartitionId { topic: TopicId::nil(), index };
         return match Batch::split(records).next() {
             Some(Ok(batch)) => Ok(Write { partition, batch, leader_epoch: None }),
+            _ if version >= FIRST_TOPIC_ID_VERSION => Err(refusal(ErrorCode::UNKNOWN_TOPIC_ID, "no topic has this id")),
             _ => Err(refusal(ErrorCode::UNKNOWN_TOPIC_OR_PARTITION, "there is no such topic")),
         };
     };
     if is_internal_topic(&topic.name) {
         return Err(refusal(ErrorCode::INVALID_TOPIC_EXCEPTION, format!("only brokers write to {}", topic.name)));
     }
-    let batch = batch::validate(records, &rules(config)).map_err(|error| {
-        let mut refused = refusal(error.code(), error.to_string());
-        refused.record_errors.extend(error.record_index().map(|batch_index| BatchIndexAndErrorMessage {
-            batch_index,
-            batch_index_error_message: Some(error.to_string()),
-        }));
-        refused
-    })?;
+    let rules = rules(config);
+    let batch =
+        batch::validate(records.clone(), &rules).map_err(|error| invalid(error, records, &rules, errors_left))?;
     if batch.header.compression() == Compression::Zstd && version < FIRST_ZSTD_VERSION {
         return Err(refusal(ErrorCode::UNSUPPORTED_COMPRESSION_TYPE, "zstd needs version 7 of Produce"));
     }
@@ -90,11 +120,15 @@ fn prepare(hosted: &Hosted, topic: Option<&Topic>, index: i32, records: Bytes, v
     Ok(Write { partition: PartitionId { topic: topic.id, index }, batch, leader_epoch: None })
 }
 
-pub(super) async fn start(client: &Arc<Client>, frame: Bytes) -> io::Result<Pending> {
+pub(super) async fn start(client: &Arc<Client>, frame: Bytes) -> io::Result<Started> {
     let size_bytes = frame.len();
     let (call, request) = Call::decode::<ProduceRequest>(client, frame)?;
     let (broker, version) = (&client.broker, call.version());
     let hosted = broker.hosted();
+    // The records go to the log, but each topic's and partition's answer waits in memory.
+    let answer_bytes = |data: &TopicProduceData| data.name.len() + ANSWER_BYTES * (1 + data.partition_data.len());
+    let mut held_bytes = request.topic_data.iter().map(answer_bytes).sum();
+    let mut errors_left = MAX_RECORD_ERRORS;
     let mut response = ProduceResponse::default();
     // `written` says where in the response each write's outcome goes.
     let (mut writes, mut written) = (Vec::new(), Vec::new());
@@ -106,8 +140,9 @@ pub(super) async fn start(client: &Arc<Client>, frame: Bytes) -> io::Result<Pend
         let mut partition_responses = Vec::with_capacity(data.partition_data.len());
         for partition in data.partition_data {
             let (index, records) = (partition.index, partition.records.and_then(RecordSet::into_bytes));
-            let prepared = check_request(request.acks, version)
-                .and_then(|()| prepare(&hosted, topic.map(Arc::as_ref), index, records.unwrap_or_default(), version));
+            let prepared = check_request(request.acks, version).and_then(|()| {
+                prepare(&hosted, topic.map(Arc::as_ref), index, records.unwrap_or_default(), version, &mut errors_left)
+            });
             let mut answer = PartitionProduceResponse::default();
             match prepared {
                 Ok(write) => {
@@ -127,6 +162,7 @@ pub(super) async fn start(client: &Arc<Client>, frame: Bytes) -> io::Result<Pend
         }
         response.responses.push(TopicProduceResponse { name: data.name, topic_id: data.topic_id, partition_responses });
     }
+    held_bytes += ANSWER_BYTES * (MAX_RECORD_ERRORS - errors_left);
     let acks = if request.acks == -1 { Acks::All } else { Acks::Leader };
     let outcomes = broker.engine.write(writes, size_bytes, acks, request.timeout_ms.max(0) as u64).await;
     let answer = async move {
@@ -141,7 +177,7 @@ pub(super) async fn start(client: &Arc<Client>, frame: Bytes) -> io::Result<Pend
             None => Ok(Vec::new()),
         }
     };
-    Ok(answer.boxed())
+    Ok(Started { answer: answer.boxed(), held_bytes })
 }
 
 fn fill_in(
@@ -150,8 +186,7 @@ fn fill_in(
     written: Vec<(usize, usize, PartitionId)>,
     outcomes: Vec<Outcome>,
 ) {
-    let image = &call.broker().hosted().image;
-    let mut hints = LeaderHints::default();
+    let mut hints = LeaderHints::new(call.broker());
     for ((topic, position, id), outcome) in written.into_iter().zip(outcomes) {
         let answer = &mut response.responses[topic].partition_responses[position];
         let unknown_id = id.topic.is_nil() && call.version() >= FIRST_TOPIC_ID_VERSION;
@@ -159,11 +194,11 @@ fn fill_in(
         answer.base_offset = outcome.base_offset;
         answer.log_append_time_ms = outcome.log_append_time_ms;
         answer.log_start_offset = outcome.log_start_offset;
-        if let Some((leader_id, leader_epoch)) = hints.hint(image, id, outcome.error) {
+        if let Some((leader_id, leader_epoch)) = hints.hint(id, outcome.error) {
             answer.current_leader = LeaderIdAndEpoch { leader_id, leader_epoch };
         }
     }
-    let nodes = hints.nodes(image, &call.client.listener);
+    let nodes = hints.nodes(&call.client.listener);
     response.node_endpoints = nodes
         .map(|node| NodeEndpoint { node_id: node.id, host: node.host, port: node.port, rack: node.rack })
         .collect();

@@ -10,6 +10,7 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep_until};
 
+use super::frames::Budget;
 use super::{FrameReader, send};
 use crate::api::{self, Client, Pending};
 use crate::broker::Broker;
@@ -20,6 +21,13 @@ const MAX_PIPELINED: usize = 256;
 const MAX_PIPELINED_BYTES: usize = 1 << 20;
 /// Answers that are ready together leave together, up to this many pieces.
 const MAX_CHUNKS_PER_SEND: usize = 64;
+/// How long the requests of a client that has stopped sending may still take. It may be waiting for the answers, or
+/// have left a last commit behind; but a parked fetch must not keep a dead connection.
+const CLOSING_GRACE: Duration = Duration::from_secs(2);
+
+/// For the requests that outgrow a receive buffer, on all connections together. Clients give up on a request after
+/// 30 s by default.
+static LARGE_REQUESTS: Budget = Budget::new(256 << 20, Duration::from_secs(30));
 
 type Queued = (Pending, OwnedSemaphorePermit);
 
@@ -49,9 +57,13 @@ async fn serve(broker: Arc<Broker>, listener: Arc<str>, stream: TcpStream) {
     let client = Arc::new(Client::new(broker, listener, address));
     let (queue, answers) = mpsc::channel(MAX_PIPELINED);
     let last_active = parking_lot::Mutex::new(Instant::now());
+    let reading = async {
+        read_requests(&stream, &client, queue).await;
+        tokio::time::sleep(CLOSING_GRACE).await;
+    };
     let result = tokio::select! {
         biased;
-        () = read_requests(&stream, &client, queue) => Ok(()),
+        () = reading => Ok(()),
         result = write_answers(&stream, answers, &last_active) => result,
         () = idle(&last_active, client.broker.settings.max_idle) => Ok(()),
     };
@@ -63,21 +75,28 @@ async fn serve(broker: Arc<Broker>, listener: Arc<str>, stream: TcpStream) {
     }
 }
 
-/// Returns when the client has gone. After a bad request, the writer ends the connection in its turn.
+/// Returns when the client has stopped sending. After a bad request, the writer ends the connection in its turn.
 async fn read_requests(stream: &TcpStream, client: &Arc<Client>, queue: mpsc::Sender<Queued>) {
-    let mut frames = FrameReader::new(stream, client.broker.settings.max_request_bytes);
+    let mut frames = FrameReader::new(stream, client.broker.settings.max_request_bytes).within(&LARGE_REQUESTS);
     let room = Arc::new(Semaphore::new(MAX_PIPELINED_BYTES));
     loop {
         let Ok(slot) = queue.reserve().await else { return };
+        let reserve = |bytes: usize| room.clone().acquire_many_owned(bytes.min(MAX_PIPELINED_BYTES - 1) as u32);
+        // One byte before it starts, so that it waits behind a request that holds all the room.
+        let Ok(mut permit) = reserve(1).await else { return };
         let frame = match frames.next().await {
             Ok(Some(frame)) => Ok(frame),
             Err(error) if error.kind() == io::ErrorKind::InvalidData => Err(error),
             Ok(None) | Err(_) => return,
         };
-        let held_bytes = frame.as_ref().map_or(0, |frame| api::held_bytes(frame).min(MAX_PIPELINED_BYTES));
-        let Ok(permit) = room.clone().acquire_many_owned(held_bytes as u32).await else { return };
-        match async { api::start(client, frame?).await }.await {
-            Ok(pending) => slot.send((pending, permit)),
+        let started = async { api::start(client, frame?).await }.await;
+        frames.release_budget();
+        match started {
+            Ok(started) => {
+                let Ok(held) = reserve(started.held_bytes).await else { return };
+                permit.merge(held);
+                slot.send((started.answer, permit));
+            }
             Err(error) => {
                 slot.send((std::future::ready(Err(error)).boxed(), permit));
                 return std::future::pending().await;

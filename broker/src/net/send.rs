@@ -20,6 +20,10 @@ pub enum Chunk {
 pub async fn send(stream: &TcpStream, chunks: impl IntoIterator<Item = Chunk>) -> io::Result<()> {
     let mut gathered = Vec::new();
     for chunk in chunks {
+        // After `MORE`, the kernel holds bytes back until further ones come.
+        if matches!(&chunk, Chunk::Bytes(bytes) if bytes.is_empty()) {
+            continue;
+        }
         if gathered.len() == MAX_GATHERED {
             send_buffers(stream, &mut gathered, SendFlags::MORE).await?;
         }
@@ -48,7 +52,7 @@ async fn cached(slice: Slice) -> io::Result<Slice> {
 }
 
 async fn send_buffers(stream: &TcpStream, buffers: &mut Vec<Bytes>, flags: SendFlags) -> io::Result<()> {
-    let mut slices: Vec<IoSlice> = buffers.iter().filter(|bytes| !bytes.is_empty()).map(|b| IoSlice::new(b)).collect();
+    let mut slices: Vec<IoSlice> = buffers.iter().map(|bytes| IoSlice::new(bytes)).collect();
     let mut unsent = &mut slices[..];
     while !unsent.is_empty() {
         let write = || Ok(rustix::net::sendmsg(stream, unsent, &mut SendAncillaryBuffer::default(), flags)?);
@@ -63,7 +67,11 @@ async fn send_file(stream: &TcpStream, slice: &Slice) -> io::Result<()> {
     let (file, mut position) = slice.raw().ok_or(io::ErrorKind::Unsupported)?;
     let mut unsent = slice.len;
     while unsent > 0 {
-        let write = || Ok(rustix::fs::sendfile(stream, file, Some(&mut position), unsent)?);
+        // A slow reader can keep a range waiting while the log is cut and written again.
+        let write = || match slice.is_truncated() {
+            true => Ok(0),
+            false => Ok(rustix::fs::sendfile(stream, file, Some(&mut position), unsent)?),
+        };
         match stream.async_io(Interest::WRITABLE, write).await? {
             0 => return Err(io::Error::other("a segment was truncated while it was being sent")),
             sent => unsent -= sent,

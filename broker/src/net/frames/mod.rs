@@ -1,10 +1,13 @@
 //! Cuts a socket's bytes into frames, each preceded by its length as a big-endian `i32`.
 
 use std::io;
+use std::time::Duration;
 
 use bytes::{Buf, BufMut, Bytes, BytesMut};
 use tokio::io::Interest;
 use tokio::net::TcpStream;
+use tokio::sync::{Semaphore, SemaphorePermit};
+use tokio::time::{Instant, timeout_at};
 
 use super::buffers::{self, BUFFER_BYTES};
 
@@ -14,17 +17,39 @@ pub(super) const READ_AHEAD_BYTES: usize = 64 << 10;
 /// The same after a large frame, since the next one is probably large too.
 const SHORT_READ_AHEAD_BYTES: usize = 4 << 10;
 
+/// Memory that readers share for the frames that do not fit a pooled buffer. They wait their turn for it.
+pub(super) struct Budget {
+    room: Semaphore,
+    total_bytes: usize,
+    /// How long the rest of a frame may take once it has its memory, so that a stalled sender cannot keep it.
+    patience: Duration,
+}
+
+impl Budget {
+    pub const fn new(total_bytes: usize, patience: Duration) -> Self {
+        Self { room: Semaphore::const_new(total_bytes), total_bytes, patience }
+    }
+}
+
 pub struct FrameReader<'a> {
     stream: &'a TcpStream,
     buffer: BytesMut,
     /// An oversized buffer, or a small one that holds the start of a frame, is not the pool's.
     pooled: bool,
     max_frame_bytes: usize,
+    budget: Option<&'a Budget>,
+    /// The memory of the oversized frame that is arriving or was just returned, and when it must be complete.
+    reserved: Option<(SemaphorePermit<'a>, Instant)>,
 }
 
 impl<'a> FrameReader<'a> {
     pub fn new(stream: &'a TcpStream, max_frame_bytes: usize) -> Self {
-        Self { stream, buffer: BytesMut::new(), pooled: false, max_frame_bytes }
+        Self { stream, buffer: BytesMut::new(), pooled: false, max_frame_bytes, budget: None, reserved: None }
+    }
+
+    pub(super) fn within(mut self, budget: &'a Budget) -> Self {
+        self.budget = Some(budget);
+        self
     }
 
     pub fn set_max_frame_bytes(&mut self, max_frame_bytes: usize) {
@@ -33,18 +58,32 @@ impl<'a> FrameReader<'a> {
 
     /// The next frame, without its length, or `None` when the other side has closed. Safe to cancel.
     pub async fn next(&mut self) -> io::Result<Option<Bytes>> {
+        self.release_budget();
         loop {
             if let Some(frame) = self.buffered()? {
                 return Ok(Some(frame));
             }
             self.release_while_waiting();
-            self.stream.readable().await?;
+            self.grow_if_full().await?;
+            match &self.reserved {
+                Some((_, deadline)) => timeout_at(*deadline, self.stream.readable()).await.map_err(|_| {
+                    io::Error::new(io::ErrorKind::InvalidData, "a large frame took too long to arrive")
+                })??,
+                None => self.stream.readable().await?,
+            }
             tokio::task::coop::consume_budget().await;
             match self.fill() {
                 Ok(0) => return Ok(None),
                 Err(error) if error.kind() != io::ErrorKind::WouldBlock => return Err(error),
                 _ => {}
             }
+        }
+    }
+
+    /// Says that the last frame is dealt with. Asking for the next one says so too.
+    pub(super) fn release_budget(&mut self) {
+        if self.buffer.is_empty() && self.reserved.take().is_some() {
+            self.replace_buffer(BytesMut::new(), false);
         }
     }
 
@@ -75,6 +114,23 @@ impl<'a> FrameReader<'a> {
         }
     }
 
+    /// A frame that has filled a pooled buffer gets one of exactly its size, so that nothing after it keeps that
+    /// alive. A length alone reserves nothing.
+    async fn grow_if_full(&mut self) -> io::Result<()> {
+        let total = self.frame_bytes()?.unwrap_or(0);
+        if self.buffer.len() < BUFFER_BYTES || self.buffer.capacity() >= total {
+            return Ok(());
+        }
+        if let Some(budget) = self.budget {
+            let room = budget.room.acquire_many(total.min(budget.total_bytes) as u32).await;
+            self.reserved = Some((room.map_err(io::Error::other)?, Instant::now() + budget.patience));
+        }
+        let mut whole = BytesMut::with_capacity(total);
+        whole.extend_from_slice(&self.buffer);
+        self.replace_buffer(whole, false);
+        Ok(())
+    }
+
     fn replace_buffer(&mut self, buffer: BytesMut, pooled: bool) {
         let old = std::mem::replace(&mut self.buffer, buffer);
         if std::mem::replace(&mut self.pooled, pooled) {
@@ -85,13 +141,11 @@ impl<'a> FrameReader<'a> {
     fn fill(&mut self) -> io::Result<usize> {
         let (held, total) = (self.buffer.len(), self.frame_bytes()?.unwrap_or(0));
         let read_ahead = if total > READ_AHEAD_BYTES { SHORT_READ_AHEAD_BYTES } else { READ_AHEAD_BYTES };
-        // Beyond one buffer, memory follows the bytes that have come, not the length that was announced.
-        let wanted = (total + read_ahead).min(BUFFER_BYTES.max(held * 2));
-        if self.buffer.capacity() < wanted.min(total.max(held + SHORT_READ_AHEAD_BYTES)) && self.must_grow(wanted) {
-            let pooled = wanted <= BUFFER_BYTES;
-            let mut larger = if pooled { buffers::take(wanted) } else { BytesMut::with_capacity(wanted) };
+        let wanted = if held < BUFFER_BYTES { (total + read_ahead).min(BUFFER_BYTES) } else { total };
+        if self.buffer.capacity() < wanted.min(total.max(held + SHORT_READ_AHEAD_BYTES)) {
+            let mut larger = buffers::take(wanted);
             larger.extend_from_slice(&self.buffer);
-            self.replace_buffer(larger, pooled);
+            self.replace_buffer(larger, true);
         }
         let room = wanted.min(self.buffer.capacity()) - held;
         let mut received = 0;
@@ -105,11 +159,6 @@ impl<'a> FrameReader<'a> {
         unsafe { self.buffer.advance_mut(received) };
         if received > 0 { Ok(received) } else { result.map(|()| 0) }
     }
-
-    /// An oversized frame's buffer doubles only when it is full.
-    fn must_grow(&self, wanted: usize) -> bool {
-        wanted <= BUFFER_BYTES || self.buffer.len() == self.buffer.capacity()
-    }
 }
 
 impl Drop for FrameReader<'_> {
@@ -117,3 +166,6 @@ impl Drop for FrameReader<'_> {
         self.replace_buffer(BytesMut::new(), false);
     }
 }
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,19 @@
+//! Real broker processes, spoken to at the wire level: what stock clients cannot show.
+
+mod admin;
+mod bad_batches;
+mod bad_frames;
+mod bounded_memory;
+mod compatibility_doc;
+mod configs;
+mod connections;
+mod failover;
+mod fetch;
+mod fetch_sessions;
+mod idempotence;
+mod metadata;
+mod offsets;
+mod peer_port;
+mod produce;
+mod support;
+mod versions;
