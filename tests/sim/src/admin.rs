@@ -5,7 +5,7 @@ use std::sync::Arc;
 use taffrail_broker::replica::{Input, Trim};
 use taffrail_metadata::config::Configs;
 use taffrail_metadata::proposals::{self, ConfigEdit, Layout, Proposed};
-use taffrail_metadata::{BrokerId, BrokerList, Image, PartitionId, Record};
+use taffrail_metadata::{BrokerId, BrokerList, Image, OFFSETS_TOPIC, PartitionId, Record};
 use taffrail_protocol::ErrorCode;
 use taffrail_store::{MemoryStore, Metadata, Options, create_head};
 use tokio::sync::oneshot;
@@ -45,7 +45,7 @@ impl World {
         if std::mem::replace(&mut self.ledger.reviewed_sequence, image.sequence) == image.sequence {
             return;
         }
-        if image.topics.is_empty() && image.brokers.len() == self.machines.len() {
+        if !self.profile.is_calm() && image.topics.is_empty() && image.brokers.len() == self.machines.len() {
             self.create_topics();
         }
         for (id, state) in image.partitions() {
@@ -60,7 +60,10 @@ impl World {
                 state.quorum,
                 state.doubted
             );
-            if !self.ledger.histories.contains_key(&id) {
+            if !self.profile.is_calm()
+                && self.producers.iter().all(|producer| producer.partition != id)
+                && Some(id) != self.offsets_partition()
+            {
                 for _ in 0..self.rng.usize(1..=2) {
                     let producer = Producer::new(id, self.new_id() as i64);
                     self.after(0..=5, Event::Produce(self.producers.len()));
@@ -86,6 +89,10 @@ impl World {
             let id = self.new_uuid();
             self.administer(move |image| proposals::create_topic(image, id, name, &layout, &configs));
         }
+        let compacted = [("cleanup.policy", "compact"), ("delete.retention.ms", "0"), ("segment.bytes", "1024")];
+        let configs: Configs = compacted.map(|(name, value)| (name.to_owned(), value.to_owned())).into();
+        let (id, layout) = (self.new_uuid(), Layout::Counts { partitions: Some(1), replication_factor: None });
+        self.administer(move |image| proposals::create_topic(image, id, OFFSETS_TOPIC, &layout, &configs));
     }
 
     pub fn any_partition(&mut self) -> Option<PartitionId> {
@@ -120,7 +127,7 @@ impl World {
 
     /// Deletes the older half of a partition, which sends any follower that is far behind past the log's start.
     pub fn trim(&mut self) {
-        let Some(partition) = self.any_partition() else { return };
+        let Some(partition) = self.any_partition().filter(|id| Some(*id) != self.offsets_partition()) else { return };
         let Some(pid) = self.find_leader(partition) else { return };
         let history = self.ledger.history(partition);
         let offset = history.batches.last_key_value().map_or(0, |(last, _)| last / 2);

@@ -54,6 +54,24 @@ pub struct Profile {
 }
 
 impl Profile {
+    /// No random faults, and no clients but the script's.
+    pub fn calm() -> Self {
+        Self {
+            brokers: 3,
+            max_lag_ms: 10_000,
+            network_ms: 10,
+            sync_ms: 10,
+            store_latency_ms: 10,
+            produce_interval_ms: 0,
+            fault_interval_ms: 0,
+            kinds: Vec::new(),
+        }
+    }
+
+    pub fn is_calm(&self) -> bool {
+        self.kinds.is_empty()
+    }
+
     pub fn random(rng: &mut fastrand::Rng) -> Self {
         let mut kinds: Vec<usize> = (0..KINDS.len()).collect();
         rng.shuffle(&mut kinds);
@@ -94,6 +112,11 @@ impl World {
         // Bursts, since most bugs need a second fault while the first is being handled.
         let longest_ms = if self.one_in(3) { 150 } else { self.profile.fault_interval_ms };
         self.after(0..=longest_ms, Event::Inject);
+    }
+
+    /// Whether the odd lost answer, slow packet or slow restart is still thrown in.
+    pub fn is_stormy(&self) -> bool {
+        self.healed_ms.is_none() && !self.profile.is_calm()
     }
 
     fn duration_ms(&mut self) -> u64 {
@@ -145,7 +168,7 @@ impl World {
             || self.one_in(10)
     }
 
-    fn crash(&mut self, broker: BrokerId) {
+    pub fn crash(&mut self, broker: BrokerId) {
         if let Some(pid) = self.machine(broker).process {
             self.kill(pid);
         }
@@ -156,14 +179,14 @@ impl World {
         self.lose(broker, Loss::Unsynced);
     }
 
-    fn power_failure(&mut self, broker: BrokerId) {
+    pub fn power_failure(&mut self, broker: BrokerId) {
         self.lose(broker, Loss::Unsynced);
         self.machine(broker).powered = false;
         self.crash(broker);
         self.cut_power(broker);
     }
 
-    fn sigterm(&mut self, broker: BrokerId) {
+    pub fn sigterm(&mut self, broker: BrokerId) {
         if let Some(pid) = self.machine(broker).process {
             self.after(0..=0, Event::Step(pid, Step::Terminate));
         }
@@ -207,7 +230,12 @@ impl World {
     }
 
     fn pause(&mut self, broker: BrokerId) {
-        let until_ms = self.now_ms + self.duration_ms();
+        let duration_ms = self.duration_ms();
+        self.pause_for(broker, duration_ms);
+    }
+
+    pub fn pause_for(&mut self, broker: BrokerId, duration_ms: u64) {
+        let until_ms = self.now_ms + duration_ms;
         let Some(process) = self.machines[broker as usize].process.and_then(|pid| self.processes.get_mut(&pid)) else {
             return;
         };
@@ -250,10 +278,14 @@ impl World {
 
     fn wipe(&mut self, broker: BrokerId) {
         if self.may_destroy(broker) {
-            let blank = Drive::blank(&mut self.rng);
-            self.replace_drive(broker, blank);
-            self.crash(broker);
+            self.lose_volume(broker);
         }
+    }
+
+    pub fn lose_volume(&mut self, broker: BrokerId) {
+        let blank = Drive::blank(&mut self.rng);
+        self.replace_drive(broker, blank);
+        self.crash(broker);
     }
 
     /// The snapshot is of a stopped or a running broker, and is restored only after another process has served.

@@ -2,9 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use taffrail_metadata::{BrokerId, Image, PartitionId, proposals};
+use taffrail_metadata::{BrokerId, PartitionId, proposals};
 
 use crate::ledger::Identity;
+use crate::process::Process;
 use crate::readers::read_batches;
 use crate::world::{Event, World};
 use crate::{Checked, Violation, require};
@@ -13,17 +14,37 @@ use crate::{Checked, Violation, require};
 const RECOVERY_LIMIT_MS: u64 = 120_000;
 
 impl World {
-    pub fn finale(&mut self) -> Checked {
-        let image = self.image();
-        for (id, partition) in image.partitions() {
-            // Every copy of the committed records is gone, and only a person may choose to go on.
-            if partition.leader.is_none() && partition.quorum.is_empty() {
+    /// Where every copy of the committed records is gone or damaged, only a person may choose to go on.
+    pub fn ask_a_person(&mut self) -> Checked {
+        for (id, partition) in self.image().partitions() {
+            let damaged = |broker: &BrokerId| {
+                self.ledger.was_damaged(*broker) && partition.log_ends.iter().all(|end| end.broker != *broker)
+            };
+            let others_reported = partition.log_ends.len() + partition.quorum.len() >= partition.replicas.len();
+            if partition.leader.is_none()
+                && partition.quorum.iter().all(damaged)
+                && others_reported
+                && self.all_running()
+            {
                 require!(self.ledger.history(id).forfeit.is_some(), "{id} needs a person, though a copy has survived");
                 self.count("unclean elections asked for");
                 self.administer(move |image| proposals::elect_unclean(image, id));
             }
         }
-        if let Some(waiting_for) = self.unsettled(&image) {
+        Ok(())
+    }
+
+    fn all_running(&self) -> bool {
+        let image = self.image();
+        let is_active =
+            |process: &Process| process.running.as_ref().is_some_and(|running| running.me.is_active(&image));
+        self.processes.len() == self.machines.len() && self.processes.values().all(is_active)
+    }
+
+    pub fn finale(&mut self) -> Checked {
+        let image = self.image();
+        self.ask_a_person()?;
+        if let Some(waiting_for) = self.unsettled_replicas().or_else(|| self.unsettled_clients()) {
             require!(self.now_ms < self.healed_ms.unwrap_or(0) + RECOVERY_LIMIT_MS, "STUCK: {waiting_for}");
             self.after(1_000..=1_000, Event::Finale);
             return Ok(());
@@ -37,8 +58,9 @@ impl World {
         Ok(())
     }
 
-    fn unsettled(&mut self, image: &Image) -> Option<String> {
-        if self.processes.len() != self.machines.len() || self.brokers().any(|broker| !image.is_active(broker)) {
+    pub fn unsettled_replicas(&mut self) -> Option<String> {
+        let image = self.image();
+        if !self.all_running() {
             return Some("not every broker has one active process".into());
         }
         if !image.deletions.is_empty() {
@@ -58,11 +80,22 @@ impl World {
                 return Some(format!("the replicas of {id} are at {positions:?}"));
             }
         }
+        None
+    }
+
+    fn unsettled_clients(&self) -> Option<String> {
+        if !self.commits.is_done() {
+            return Some("the groups' offsets cannot be read and committed".into());
+        }
         let waiting = self.producers.iter().find(|producer| !producer.is_done());
         waiting.map(|producer| format!("{} takes no writes", producer.partition))
     }
 
-    fn view(&mut self, broker: BrokerId, id: PartitionId) -> Option<std::sync::Arc<taffrail_broker::replica::View>> {
+    pub fn view(
+        &mut self,
+        broker: BrokerId,
+        id: PartitionId,
+    ) -> Option<std::sync::Arc<taffrail_broker::replica::View>> {
         let pid = self.machine(broker).process?;
         self.running(pid)?.hosted.as_ref()?.view(id).cloned()
     }
@@ -78,7 +111,7 @@ impl World {
             for batch in &batches {
                 let (offset, identity) = (batch.header.base_offset(), Identity::of(&batch.header));
                 require!(
-                    offset <= next_offset,
+                    offset <= next_offset || Some(id) == self.offsets_partition(),
                     "LOST: broker {broker} has nothing of {id} from {next_offset} to {offset}"
                 );
                 require!(

@@ -15,13 +15,15 @@ pub struct Identity {
     pub producer: i64,
     pub sequence: i32,
     pub records: i32,
-    pub crc: u32,
+    pub digest: i64,
 }
 
 impl Identity {
     pub fn of(header: &BatchHeader) -> Self {
         let (producer, sequence) = (header.producer_id(), header.base_sequence());
-        Self { producer, sequence, records: header.last_offset_delta() + 1, crc: header.crc() }
+        // Compaction rewrites the coordinators' batches, and keeps only their offsets and their leader epoch.
+        let digest = if header.has_producer_id() { header.crc().into() } else { header.leader_epoch().into() };
+        Self { producer, sequence, records: header.last_offset_delta() + 1, digest }
     }
 }
 
@@ -34,6 +36,7 @@ pub struct History {
     offsets: BTreeMap<(i64, i32), i64>,
     /// For each leader epoch, the end of what was seen committed under it.
     ends: BTreeMap<i32, i64>,
+    pub epoch_seen_by_clients: i32,
     /// Records below this may be gone, and those below `trimmed` must be.
     pub trim_asked: i64,
     pub trimmed: i64,

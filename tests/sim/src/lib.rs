@@ -4,8 +4,10 @@
 //! swaps and Leases. Simulated: the network, the disks, the clocks, the API server, and the threads between them.
 
 mod admin;
+mod drill;
 mod faults;
 mod finale;
+mod groups;
 mod ledger;
 mod machine;
 mod network;
@@ -15,6 +17,8 @@ mod readers;
 mod world;
 
 use std::collections::BTreeMap;
+
+pub use drill::{Disaster, Drill};
 
 /// What one history did. Two runs of one seed give the same.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -42,7 +46,13 @@ macro_rules! require {
 pub(crate) use require;
 
 pub fn run(seed: u64) -> Checked<Summary> {
+    let mut rng = fastrand::Rng::with_seed(seed);
+    let profile = faults::Profile::random(&mut rng);
+    simulate(async { world::World::new(rng, profile).await?.run_history().await })
+}
+
+fn simulate<T>(script: impl Future<Output = Checked<T>>) -> Checked<T> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build();
     let runtime = runtime.map_err(|error| Violation(format!("cannot start a runtime: {error}")))?;
-    runtime.block_on(async { world::World::found(seed).await?.run().await })
+    runtime.block_on(script)
 }

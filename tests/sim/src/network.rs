@@ -85,7 +85,7 @@ impl World {
     }
 
     fn transmit(&mut self, to: SessionId, packet: Packet) {
-        let longest_ms = if self.healed_ms.is_none() && self.one_in(200) { 1_500 } else { self.profile.network_ms };
+        let longest_ms = if self.is_stormy() && self.one_in(200) { 1_500 } else { self.profile.network_ms };
         let at_ms = self.now_ms + self.rng.u64(1..=longest_ms);
         let Some(end) = self.network.ends.get_mut(&to) else { return };
         end.incoming.push_back((at_ms, packet));
@@ -94,7 +94,7 @@ impl World {
         }
     }
 
-    fn is_paused(&self, pid: Pid) -> bool {
+    pub fn is_paused(&self, pid: Pid) -> bool {
         self.processes.get(&pid).is_some_and(|process| process.paused_until_ms > self.now_ms)
     }
 

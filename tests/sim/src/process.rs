@@ -18,6 +18,7 @@ use taffrail_store::{
 use tokio::task::JoinSet;
 use uuid::Uuid;
 
+use crate::groups::Loaded;
 use crate::machine::{Drive, LOGS};
 use crate::world::{Event, Pid, World};
 use crate::{Checked, Violation, require};
@@ -61,6 +62,7 @@ pub struct Running {
     /// How far each log has been checked against the ledger.
     pub read_up_to: BTreeMap<PartitionId, i64>,
     pub stopping: bool,
+    pub coordinator: Option<Loaded>,
     engine: Engine,
     controller: Controller,
     keeper: LeaseKeeper,
@@ -71,6 +73,12 @@ pub struct Running {
     syncing_since_ms: Option<u64>,
     next_rescue_ms: u64,
     jobs_out: usize,
+}
+
+impl Running {
+    pub fn has_unflushed_input(&self) -> bool {
+        self.flush_queued
+    }
 }
 
 impl Process {
@@ -171,7 +179,7 @@ impl World {
             self.cut_power(broker);
         }
         disk.crash_process();
-        let longest_ms = if self.healed_ms.is_none() && self.one_in(4) { 15_000 } else { 1_000 };
+        let longest_ms = if self.is_stormy() && self.one_in(4) { 15_000 } else { 1_000 };
         self.after(1..=longest_ms, Event::Start(broker));
     }
 
@@ -223,6 +231,7 @@ impl World {
             hosted: None,
             read_up_to: BTreeMap::new(),
             stopping: false,
+            coordinator: None,
             controller: Controller::default(),
             keeper,
             elector: Elector::start(store.clone(), LeaseName::Controller, me.id.to_string(), DEFAULT_LEASE_DURATION),

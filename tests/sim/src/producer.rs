@@ -71,11 +71,15 @@ impl World {
         producer.unacknowledged.push_back((batch.build(), self.now_ms));
     }
 
-    /// Asks any broker, so the answer may be old, or newer than the leader's own.
+    /// Asks any broker, so the answer may be old, or newer than the leader's own. Like stock clients, it passes over
+    /// a leader epoch below one that it has seen (KIP-320).
     pub fn find_leader(&mut self, partition: PartitionId) -> Option<Pid> {
         let asked = self.rng.choice(self.processes.keys().copied().collect::<Vec<_>>())?;
         let image = self.running(asked)?.hosted.as_ref()?.image.clone();
-        image.brokers.get(&image.partition(partition)?.leader?)?.registration.peer.host.parse().ok()
+        let (state, seen) = (image.partition(partition)?, &mut self.ledger.history(partition).epoch_seen_by_clients);
+        *seen = state.leader_epoch.max(*seen);
+        let leader = state.leader.filter(|_| state.leader_epoch == *seen)?;
+        image.brokers.get(&leader)?.registration.peer.host.parse().ok()
     }
 
     fn send_batches(&mut self, index: usize) {
@@ -99,7 +103,7 @@ impl World {
     }
 
     fn collect_answers(&mut self, index: usize) -> Checked {
-        let answers_are_lost = self.healed_ms.is_none() && self.one_in(150);
+        let answers_are_lost = self.is_stormy() && self.one_in(150);
         let producer = &mut self.producers[index];
         let partition = producer.partition;
         let Some(mut connection) = producer.connection.take().filter(|_| !answers_are_lost) else { return Ok(()) };

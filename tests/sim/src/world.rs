@@ -14,17 +14,19 @@ use tokio::time::Instant;
 use uuid::Uuid;
 
 use crate::faults::{Fault, Profile};
+use crate::groups::Commits;
 use crate::ledger::Ledger;
 use crate::machine::Machine;
 use crate::network::{NetEvent, Network};
 use crate::process::{Process, Step};
 use crate::producer::Producer;
-use crate::{Checked, Summary};
+use crate::{Checked, Summary, Violation};
 
 /// Names one process. Never reused.
 pub type Pid = u32;
 
 const FAULTS_END_MS: u64 = 60_000;
+const LONGEST_MS: u64 = 600_000;
 
 pub enum Event {
     Step(Pid, Step),
@@ -32,11 +34,13 @@ pub enum Event {
     Start(BrokerId),
     Produce(usize),
     Read,
+    Groups,
     Trimmed(PartitionId, i64),
     Inject,
     Undo(Fault),
     Heal,
     Finale,
+    Nothing,
 }
 
 pub struct World {
@@ -51,6 +55,7 @@ pub struct World {
     pub network: Network,
     pub producers: Vec<Producer>,
     pub ledger: Ledger,
+    pub commits: Commits,
     /// When the faults ended, once they have.
     pub healed_ms: Option<u64>,
     pub finished: bool,
@@ -59,13 +64,15 @@ pub struct World {
     incoming: mpsc::UnboundedReceiver<Event>,
     queue: BTreeMap<(u64, u64), Event>,
     next_id: u64,
+    start: Instant,
+    fingerprint: DefaultHasher,
     counts: BTreeMap<&'static str, u64>,
 }
 
 impl World {
-    pub async fn found(seed: u64) -> Checked<Self> {
-        let mut rng = fastrand::Rng::with_seed(seed);
-        let (profile, store) = (Profile::random(&mut rng), MemoryStore::new());
+    /// The brokers start, and nothing else is planned.
+    pub async fn new(mut rng: fastrand::Rng, profile: Profile) -> Checked<Self> {
+        let store = MemoryStore::new();
         let admin = crate::admin::found_cluster(&store, &profile, &mut rng).await?;
         let (inbox, incoming) = mpsc::unbounded_channel();
         let mut world = Self {
@@ -79,42 +86,57 @@ impl World {
             network: Network::default(),
             producers: Vec::new(),
             ledger: Ledger::default(),
+            commits: Commits::default(),
             healed_ms: None,
             finished: false,
             inbox,
             incoming,
             queue: BTreeMap::new(),
             next_id: 0,
+            start: Instant::now(),
+            fingerprint: DefaultHasher::new(),
             counts: BTreeMap::new(),
         };
         for broker in world.brokers() {
             world.after(0..=50, Event::Start(broker));
         }
-        world.after(1_000..=1_000, Event::Read);
-        world.after(1_000..=3_000, Event::Inject);
-        world.after(FAULTS_END_MS..=FAULTS_END_MS, Event::Heal);
         Ok(world)
     }
 
-    pub async fn run(mut self) -> Checked<Summary> {
-        let (start, mut fingerprint) = (Instant::now(), DefaultHasher::new());
-        while !self.finished {
+    /// A minute of clients and faults, and then the checks.
+    pub async fn run_history(mut self) -> Checked<Summary> {
+        self.after(1_000..=1_000, Event::Read);
+        self.after(1_000..=1_000, Event::Groups);
+        self.after(1_000..=3_000, Event::Inject);
+        self.after(FAULTS_END_MS..=FAULTS_END_MS, Event::Heal);
+        self.run_until(|world| world.finished).await?;
+        Ok(Summary { fingerprint: self.fingerprint.finish(), counts: self.counts })
+    }
+
+    pub async fn run_for(&mut self, duration_ms: u64) -> Checked {
+        let end_ms = self.now_ms + duration_ms;
+        self.at(end_ms, Event::Nothing);
+        self.run_until(|world| world.now_ms >= end_ms).await
+    }
+
+    pub async fn run_until(&mut self, mut done: impl FnMut(&mut Self) -> bool) -> Checked {
+        while !done(self) {
+            crate::require!(self.now_ms < LONGEST_MS, "STUCK: the history does not end");
             let due_ms = self.queue.first_key_value().map_or(self.now_ms + 1_000, |((at_ms, _), _)| *at_ms);
             let event = if due_ms <= self.now_ms {
                 self.queue.pop_first().map(|(_, event)| event)
             } else {
-                let due = start + Duration::from_millis(due_ms);
+                let due = self.start + Duration::from_millis(due_ms);
                 let arrived = tokio::time::timeout_at(due, self.incoming.recv()).await.ok().flatten();
-                self.now_ms = start.elapsed().as_millis() as u64;
+                self.now_ms = self.start.elapsed().as_millis() as u64;
                 arrived
             };
             let Some(event) = event else { continue };
-            (self.now_ms, std::mem::discriminant(&event), self.rng.get_seed()).hash(&mut fingerprint);
+            (self.now_ms, std::mem::discriminant(&event), self.rng.get_seed()).hash(&mut self.fingerprint);
             let _span = tracing::info_span!("at", ms = self.now_ms).entered();
-            self.dispatch(event)
-                .map_err(|violation| crate::Violation(format!("at {} ms, {}", self.now_ms, violation.0)))?;
+            self.dispatch(event).map_err(|Violation(what)| Violation(format!("at {} ms, {what}", self.now_ms)))?;
         }
-        Ok(Summary { fingerprint: fingerprint.finish(), counts: self.counts })
+        Ok(())
     }
 
     fn dispatch(&mut self, event: Event) -> Checked {
@@ -129,10 +151,12 @@ impl World {
                 let history = self.ledger.history(partition);
                 history.trimmed = history.trimmed.max(offset);
             }
+            Event::Groups => return self.use_groups(),
             Event::Inject => self.inject(),
             Event::Undo(fault) => self.undo(fault),
             Event::Heal => self.heal(),
             Event::Finale => return self.finale(),
+            Event::Nothing => {}
         }
         Ok(())
     }
