@@ -106,6 +106,7 @@ class Cluster:
 
     def start(self, *ids: int) -> None:
         """Returns once every running broker lists the started ones. They may still have to catch up."""
+        self._forget_admin()
         starting = self._chosen(ids)
         for broker in starting:
             broker.launch()
@@ -141,7 +142,7 @@ class Cluster:
     def close(self) -> None:
         """Ends every process, and fails if one had died by itself or panicked."""
         died = [broker.id for broker in self.up if not broker.process.running]
-        self.__dict__.pop("admin", None)
+        self._forget_admin()
         for broker in self.brokers:
             for run in broker.runs:
                 run.kill()
@@ -161,7 +162,8 @@ class Cluster:
 
     @cached_property
     def admin(self) -> AdminClient:
-        return AdminClient(self.config())
+        """Replaced whenever a broker comes or goes, since the client can wait a minute on one that it remembers."""
+        return AdminClient(client_config(",".join(broker.address for broker in self.up)))
 
     def create_topic(
         self,
@@ -220,10 +222,14 @@ class Cluster:
             lambda: all(p.leader == p.replicas[0] for p in self.partitions(topic)),
         )
 
+    def _forget_admin(self) -> None:
+        self.__dict__.pop("admin", None)
+
     def _chosen(self, ids: Iterable[int]) -> list[Broker]:
         return [self.brokers[broker_id] for broker_id in ids] or self.brokers
 
     def _end(self, ids: Iterable[int], how: signal.Signals) -> list[Broker]:
+        self._forget_admin()
         ending = self._chosen(ids)
         for broker in ending:
             broker.end(how)

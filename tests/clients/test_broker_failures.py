@@ -11,6 +11,7 @@ from waiting import eventually
 
 PARTITIONS = 3
 BOTH_DURABILITIES = pytest.mark.parametrize("durability", ["Disk", "Replicated"])
+SHORT_LEASES = {"broker.session.timeout.ms": 2000}
 NO_RETRIES = {"enable.idempotence": False, "acks": "all", "retries": 0}
 
 
@@ -79,7 +80,7 @@ def test_sigterm_hands_over_first(start_cluster):
 
 
 def test_a_frozen_leader_loses_its_lease_and_rejoins(start_cluster):
-    cluster = start_cluster(settings={"broker.session.timeout.ms": 2000})
+    cluster = start_cluster(settings=SHORT_LEASES)
     impatient = {"request.timeout.ms": 2000, "socket.timeout.ms": 2000, "topic.metadata.refresh.interval.ms": 500}
     with steady_load(cluster, producer_config=impatient) as ledger:
         ledger.await_progress()
@@ -148,7 +149,7 @@ def test_a_returning_broker_catches_up_and_leads_again(start_cluster):
 
 
 def test_a_returning_leader_drops_what_only_it_had(start_cluster):
-    cluster = start_cluster()
+    cluster = start_cluster(settings=SHORT_LEASES)
     topic = cluster.create_topic(replicas=[[0, 1, 2]])
     produce(cluster.bootstrap, topic, [b"shared"])
     cluster.stop(1, 2)

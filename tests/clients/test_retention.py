@@ -21,14 +21,15 @@ def delete_before(cluster, topic, offset):
 
 def test_old_segments_go_and_young_ones_stay(cluster):
     topic = cluster.create_topic(config={"segment.bytes": SEGMENT_BYTES, "retention.ms": -1})
-    long_ago_ms = time.time_ns() // 1_000_000 - 2 * HOUR_MS
-    produce_singly(cluster.bootstrap, topic, [Record(v, timestamp_ms=long_ago_ms) for v in SENT[:50]] + SENT[50:])
+    # Dated ahead, so that they stay young however long the test takes.
+    later_ms = time.time_ns() // 1_000_000 + HOUR_MS // 2
+    produce_singly(cluster.bootstrap, topic, SENT[:50] + [Record(value, timestamp_ms=later_ms) for value in SENT[50:]])
     stored = StoredPartition(cluster, topic)
     stored.await_identical()
     first_young = max(base for base in (int(segment.stem) for segment in stored.segments(0)) if base <= 50)
     assert watermarks(cluster.bootstrap, topic) == (0, 100)
 
-    set_configs(cluster, topic, {"retention.ms": HOUR_MS})
+    set_configs(cluster, topic, {"retention.ms": 1})
     eventually("the old segments to go", lambda: watermarks(cluster.bootstrap, topic) == (first_young, 100))
     assert values(cluster.bootstrap, topic) == SENT[first_young:]
     eventually("all disks to follow", lambda: all(stored.batches(b)[0].base_offset == first_young for b in range(3)))

@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 import pytest
 from cluster import result
-from confluent_kafka import ConsumerGroupTopicPartitions, KafkaException
+from kafka import KafkaAdminClient
+from kafka.errors import KafkaError
 from programs import CACHE, output_of, tool
 from waiting import eventually
 
@@ -95,11 +96,13 @@ def await_shared_by(*members):
 
 
 def committed(cluster):
+    """Not with librdkafka, whose admin client crashes if it is told here that the coordinator has moved."""
     try:
-        found = result(cluster.admin.list_consumer_group_offsets([ConsumerGroupTopicPartitions(GROUP)]))
-    except KafkaException as error:
+        with KafkaAdminClient(bootstrap_servers=[broker.address for broker in cluster.up]) as admin:
+            found = admin.list_group_offsets(GROUP)[GROUP]
+    except KafkaError as error:
         raise AssertionError(error) from error
-    return {partition.partition: partition.offset for partition in found.topic_partitions}
+    return {partition.partition: commit.offset for partition, commit in found.items()}
 
 
 def test_an_application(driver, start_cluster, spawn):

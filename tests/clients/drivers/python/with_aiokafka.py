@@ -1,6 +1,8 @@
 """This client has no call that deletes a group."""
 
 import asyncio
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 
 import driver
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer
@@ -9,8 +11,18 @@ from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
 from driver import bootstrap, group, say, topic
 
 
+@asynccontextmanager
+async def administering() -> AsyncIterator[AIOKafkaAdminClient]:
+    admin = AIOKafkaAdminClient(bootstrap_servers=bootstrap)
+    await admin.start()
+    try:
+        yield admin
+    finally:
+        await admin.close()
+
+
 async def create() -> None:
-    async with AIOKafkaAdminClient(bootstrap_servers=bootstrap) as admin:
+    async with administering() as admin:
         await admin.create_topics([NewTopic(topic, driver.PARTITIONS, driver.REPLICAS)])
 
 
@@ -40,7 +52,7 @@ async def member() -> None:
 
 
 async def alter() -> None:
-    async with AIOKafkaAdminClient(bootstrap_servers=bootstrap) as admin:
+    async with administering() as admin:
         await admin.create_partitions({topic: NewPartitions(driver.GROWN_PARTITIONS)})
         await admin.alter_configs(
             [ConfigResource(ConfigResourceType.TOPIC, topic, {"retention.ms": driver.RETENTION_MS})]
@@ -48,7 +60,7 @@ async def alter() -> None:
 
 
 async def describe() -> None:
-    async with AIOKafkaAdminClient(bootstrap_servers=bootstrap) as admin:
+    async with administering() as admin:
         say("partitions", len((await admin.describe_topics([topic]))[0]["partitions"]))
         (configs,) = await admin.describe_configs(
             [ConfigResource(ConfigResourceType.TOPIC, topic, {"retention.ms": None})]
@@ -65,7 +77,7 @@ async def describe() -> None:
 
 
 async def delete_topic() -> None:
-    async with AIOKafkaAdminClient(bootstrap_servers=bootstrap) as admin:
+    async with administering() as admin:
         await admin.delete_topics([topic])
 
 
