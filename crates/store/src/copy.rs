@@ -11,10 +11,15 @@ use parking_lot::Mutex;
 
 use crate::dir::files::{create_dirs, names_in, read_if_present, sync_path};
 use crate::format::{Chunks, Slot};
-use crate::{Bundle, ChunkName, FormatError, OpenError};
+use crate::{Bundle, ChunkName, FormatError, OpenError, Reserve};
 
+const STAGING: &str = "chunk.new";
 /// Room for the largest head, so that saving one allocates nothing.
 const SLOT_BYTES: usize = 64 << 10;
+/// Room for this many more snapshots of the present size. A full volume needs one; the logs may win races for others.
+const RESERVED_SNAPSHOTS: u64 = 4;
+/// Room for an image that grows suddenly, and for the broker's other small files.
+const RESERVE_BASE_BYTES: u64 = 1 << 20;
 
 #[async_trait]
 pub trait LocalCopy: Send + Sync + 'static {
@@ -43,7 +48,7 @@ impl LocalCopy for MemoryCopy {
 /// A copy in a directory that one process has to itself: `head.0`, `head.1`, and one file for each chunk.
 ///
 /// A save overwrites the older head file in place, which takes one sync. A crash can tear only that file, and the
-/// other one then counts.
+/// other one then counts. A [`Reserve`] makes room for new chunks on a full volume.
 pub struct DirCopy(Arc<Mutex<Files>>);
 
 struct Files {
@@ -81,7 +86,7 @@ impl LocalCopy for DirCopy {
 
     async fn save(&self, bundle: &Bundle) -> io::Result<()> {
         let bundle = bundle.clone();
-        self.with_files(move |files| files.save(bundle)).await
+        self.with_files(move |files| files.save_with_reserve(&bundle)).await
     }
 }
 
@@ -125,14 +130,42 @@ impl Files {
         Ok(Some(Bundle { head: slot.head.clone(), chunks }))
     }
 
-    fn save(&mut self, bundle: Bundle) -> io::Result<()> {
+    fn save_with_reserve(&mut self, bundle: &Bundle) -> io::Result<()> {
+        let reserve = Reserve::of_copy(&self.dir);
+        let snapshot_bytes = bundle.chunks.values().map(|chunk| chunk.len() as u64).sum();
+        let saved = reserve.spend_on(snapshot_bytes, || self.save(bundle));
+        if saved.is_err() {
+            // Left in place, a part of a snapshot would take the room of every later one.
+            drop(self.remove_unnamed_chunks());
+        }
+        // At once, before the logs take the room of the chunks just removed. The next save tries again for the rest.
+        drop(reserve.refill(RESERVE_BASE_BYTES + RESERVED_SNAPSHOTS * snapshot_bytes));
+        saved
+    }
+
+    /// Removes the chunks that no head file names. What cannot be removed is tried again at the next snapshot.
+    fn remove_unnamed_chunks(&self) -> io::Result<()> {
+        let mut named = Vec::new();
+        for generation in [0, 1] {
+            let slot = read_if_present(&self.slot_path(generation))?.and_then(|bytes| Slot::decode(bytes).ok());
+            named.extend(slot.into_iter().flat_map(|slot| slot.chunks));
+        }
+        for file_name in names_in(&self.dir)? {
+            if file_name == STAGING || ChunkName::parse(&file_name).is_some_and(|name| !named.contains(&name)) {
+                let _ = fs::remove_file(self.dir.join(file_name));
+            }
+        }
+        Ok(())
+    }
+
+    fn save(&mut self, bundle: &Bundle) -> io::Result<()> {
         let (generation, had) = self.saved.as_ref().map_or((0, &[][..]), |s| (s.generation.wrapping_add(1), &s.chunks));
-        let slot = Slot { generation, chunks: bundle.chunks.keys().copied().collect(), head: bundle.head };
+        let slot = Slot { generation, chunks: bundle.chunks.keys().copied().collect(), head: bundle.head.clone() };
         let new_snapshot = slot.chunks != had;
         if new_snapshot {
             for (name, chunk) in bundle.chunks.iter().filter(|(name, _)| !had.contains(name)) {
                 // Never in place: a save that failed may have left a slot that names this chunk.
-                let staging = self.dir.join("chunk.new");
+                let staging = self.dir.join(STAGING);
                 let mut file = File::create(&staging)?;
                 file.write_all(chunk)?;
                 file.sync_all()?;
@@ -144,13 +177,7 @@ impl Files {
         file.write_all_at(&slot.encode(), 0)?;
         file.sync_data()?;
         if new_snapshot {
-            // The other slot's chunks stay. A file that cannot be removed is tried again at the next snapshot.
-            for file_name in names_in(&self.dir).unwrap_or_default() {
-                let needed = |name| slot.chunks.contains(&name) || had.contains(&name);
-                if ChunkName::parse(&file_name).is_some_and(|name| !needed(name)) {
-                    let _ = fs::remove_file(self.dir.join(file_name));
-                }
-            }
+            drop(self.remove_unnamed_chunks());
         }
         self.saved = Some(slot);
         Ok(())

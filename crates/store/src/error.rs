@@ -46,6 +46,25 @@ pub enum Halt {
     ChunkMissing(ChunkName),
     #[error("the local copy of the metadata cannot be read: {0}")]
     CopyUnreadable(String),
+    #[error("the metadata head was restored while this broker ran, so it must start again")]
+    Restored,
+    /// Unlike the others it needs no person: the broker sets its logs and its copy aside, and starts again.
+    #[error("the local copy of the metadata (sequence {seen}) is of a history that a restore gave up")]
+    Forked { seen: u64 },
+}
+
+impl Halt {
+    /// Whether restoring the head from the brokers' copies is the remedy.
+    pub fn is_loss(&self) -> bool {
+        matches!(
+            self,
+            Self::NoCluster
+                | Self::HeadMissing { .. }
+                | Self::Behind { .. }
+                | Self::ChunkMissing(_)
+                | Self::Unreadable(FormatError::Damaged { .. })
+        )
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]

@@ -11,8 +11,9 @@ use uuid::Uuid;
 use crate::contact::Patience;
 use crate::format::Head;
 use crate::lease::{Holder, Timing};
+use crate::restore::is_halted;
 use crate::revision::Revision;
-use crate::{DEFAULT_LEASE_DURATION, Halt, Lease, LeaseName, ReadError, Store, StoreError, VolumeNote};
+use crate::{DEFAULT_LEASE_DURATION, Halt, Lease, LeaseName, ReadError, Store, StoreError, VolumeNote, broker_writer};
 
 /// How often a waiting broker reports its volume and looks at the others' reports.
 const ROUND: Duration = Duration::from_millis(250);
@@ -56,7 +57,7 @@ pub async fn create_head(
 /// While there is no head, this reports the volume in the broker's Lease. Start the
 /// [`LeaseKeeper`](crate::LeaseKeeper) afterwards.
 pub async fn await_head(store: Arc<dyn Store>, founding: Founding) -> Result<Uuid, Halt> {
-    let writer = format!("broker-{}", founding.broker);
+    let writer = broker_writer(founding.broker);
     let timing = Timing::new(DEFAULT_LEASE_DURATION);
     let holder = Holder { store, name: LeaseName::Broker(founding.broker), identity: writer.clone(), timing };
     let store = &*holder.store;
@@ -128,6 +129,7 @@ impl Reports {
     fn all_blank(&mut self, count: u32) -> bool {
         let blank = VolumeNote::Blank.to_string();
         let obstacle = |broker: BrokerId| match self.leases.get(&broker) {
+            Some((lease, _)) if is_halted(lease) => Some(format!("broker {broker} (it waits for a restore)")),
             Some((Lease { note: Some(note), .. }, _)) if *note != blank => {
                 Some(format!("broker {broker} (its volume holds {note:?})"))
             }

@@ -1,7 +1,8 @@
 //! Compare-and-swap and Leases, on Kubernetes or in a directory.
 //!
 //! A [`Store`] holds bytes. On top of any store, [`Metadata`] keeps the cluster image and changes it, [`await_head`]
-//! founds a cluster, and [`LeaseKeeper`], [`Elector`] and [`watch_expiry`] tell who is alive and who elects.
+//! founds a cluster, [`restore_head`] brings back a head that was lost, and [`LeaseKeeper`], [`Elector`] and
+//! [`watch_expiry`] tell who is alive and who elects.
 //! That code uses only tokio's clock and seeded jitter, so it replays on a [`MemoryStore`].
 
 mod contact;
@@ -14,6 +15,8 @@ pub mod kubernetes;
 mod lease;
 mod memory;
 mod metadata;
+mod reserve;
+mod restore;
 mod revision;
 mod store;
 mod task;
@@ -27,6 +30,10 @@ pub use founding::{Founding, await_head, create_head};
 pub use kubernetes::{KafkaMetadata, KubeStore};
 pub use lease::{DEFAULT_LEASE_DURATION, Elector, ExpiryTracker, ExpiryWatch, LeaseKeeper, VolumeNote, watch_expiry};
 pub use memory::{Backup, Link, MemoryStore, SwapFault};
-pub use metadata::{Counters, MAX_QUEUED_PROPOSALS, Metadata, Options};
+pub use metadata::{Counters, MAX_QUEUED_PROPOSALS, Metadata, Options, broker_writer};
+pub use reserve::Reserve;
+pub use restore::{
+    Loss, Request, RestoreError, Restored, Volume, VolumeReport, await_restore, find_loss, newest_copy, restore_head,
+};
 pub use revision::{read_copy, read_image};
 pub use store::{ChunkName, Lease, LeaseName, Store, Version, Versioned};

@@ -7,7 +7,7 @@ use taffrail_metadata::{Image, Swap};
 use uuid::Uuid;
 
 use crate::contact::Patience;
-use crate::format::{Chunks, Head};
+use crate::format::{Chunks, Head, Position, Standing};
 use crate::{Bundle, FormatError, Halt, LocalCopy, ReadError, Store, StoreError, Version, Versioned};
 
 /// How often one read starts again because newer snapshots keep replacing the chunks that it wants.
@@ -28,6 +28,27 @@ impl Revision {
 
     pub fn sequence(&self) -> u64 {
         self.head.sequence()
+    }
+
+    pub fn position(&self) -> Position {
+        Position {
+            cluster_id: self.head.cluster_id,
+            sequence: self.sequence(),
+            history: self.head.history(),
+            restored_at: self.head.restored_at(),
+            writers: self.image.writers.clone(),
+        }
+    }
+
+    /// Rule 4, for the copy that `writer` keeps.
+    pub fn standing(&self, writer: &str, copy: &Position) -> Standing {
+        let same_history = self.head.history_at(copy.sequence).is_none_or(|history| history == copy.history);
+        match &self.head.restored {
+            _ if copy.cluster_id != self.head.cluster_id => Standing::Lacks,
+            Some(restored) if copy.sequence < restored.sequence => restored.standing(writer, copy),
+            _ if same_history && self.position().includes(copy) => Standing::Succeeds,
+            _ => Standing::Lacks,
+        }
     }
 
     /// Applies only the new swaps where `head` continues `known`, and otherwise starts from the snapshot.
@@ -86,6 +107,15 @@ impl Revision {
         Patience::HEAD.call(store, store.write_head(expected, self.sequence(), self.bundle.head.clone())).await
     }
 
+    /// Rule 7.
+    pub async fn delete_older_chunks(&self, store: &dyn Store) -> Result<(), StoreError> {
+        let names = Patience::HEAD.call(store, store.list_chunks()).await?;
+        for name in names.into_iter().filter(|name| name.sequence < self.head.snapshot.sequence) {
+            Patience::HEAD.call(store, store.delete_chunk(name)).await?;
+        }
+        Ok(())
+    }
+
     /// Rule 4, as far as the head alone can tell.
     pub fn check_head(&self, later: &Head) -> Result<(), Halt> {
         if later.cluster_id != self.head.cluster_id {
@@ -98,10 +128,10 @@ impl Revision {
         Ok(())
     }
 
-    /// Rule 4: `later` must hold every change that this revision does.
+    /// Rule 4: `later` must hold every change that this revision does, unless a person has restored it since.
     pub fn check_successor(&self, later: &Self) -> Result<(), Halt> {
         self.check_head(&later.head)?;
-        if later.image.is_behind(&self.image) {
+        if later.head.restored_at() <= self.sequence() && later.image.is_behind(&self.image) {
             return Err(Halt::Behind { head: later.sequence(), seen: self.sequence() });
         }
         Ok(())

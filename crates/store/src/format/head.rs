@@ -1,16 +1,19 @@
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use taffrail_metadata::{FORMAT_LEVEL, Image, Swap};
 use uuid::Uuid;
 
-use super::FormatError;
 use super::frame::Frame;
+use super::{FormatError, Restoration};
 use crate::ChunkName;
 
 const HEAD: Frame = Frame { what: "head", magic: *b"TFHD", limit_bytes: 1 << 20 };
-const SNAPSHOT: Frame = Frame { what: "snapshot", magic: *b"TFSN", limit_bytes: 256 << 20 };
+const SNAPSHOT: Frame = Frame { what: "snapshot", magic: *b"TFSN", limit_bytes: SNAPSHOT_LIMIT_BYTES };
+/// Unit tests reach a smaller one, which takes them no minutes.
+const SNAPSHOT_LIMIT_BYTES: usize = if cfg!(test) { 2 << 20 } else { 256 << 20 };
 
 /// A head that would be stored larger than this takes a snapshot first.
 const SNAPSHOT_AT_BYTES: usize = 32 << 10;
@@ -27,6 +30,7 @@ pub struct Head {
     pub cluster_id: Uuid,
     pub format_level: u16,
     pub snapshot: Snapshot,
+    pub restored: Option<Arc<Restoration>>,
     swaps: Vec<Line>,
 }
 
@@ -36,6 +40,8 @@ struct Header {
     cluster_id: Uuid,
     sequence: u64,
     snapshot: Snapshot,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    restored: Option<Arc<Restoration>>,
 }
 
 /// Kept as text, so that a watcher parses only the swaps that are new to it.
@@ -63,11 +69,16 @@ struct ChunkEntry {
 impl Head {
     pub fn empty(cluster_id: Uuid) -> Self {
         let snapshot = Snapshot { sequence: 0, format_level: FORMAT_LEVEL, history: 0, chunks: Vec::new() };
-        Self { cluster_id, format_level: FORMAT_LEVEL, snapshot, swaps: Vec::new() }
+        Self { cluster_id, format_level: FORMAT_LEVEL, snapshot, restored: None, swaps: Vec::new() }
     }
 
     pub fn sequence(&self) -> u64 {
         self.snapshot.sequence + self.swaps.len() as u64
+    }
+
+    /// The sequence of the latest restore, or 0.
+    pub fn restored_at(&self) -> u64 {
+        self.restored.as_ref().map_or(0, |restored| restored.sequence)
     }
 
     /// A checksum over every swap since the cluster was created. It tells two histories apart after a restore.
@@ -151,6 +162,7 @@ impl Head {
             cluster_id: self.cluster_id,
             sequence: self.sequence(),
             snapshot: self.snapshot.clone(),
+            restored: self.restored.clone(),
         };
         let mut text = serde_json::to_vec(&header).map_err(|cause| HEAD.damaged(cause))?;
         for line in &self.swaps {
@@ -163,12 +175,12 @@ impl Head {
     pub fn decode(bytes: Bytes) -> Result<Self, FormatError> {
         let text = HEAD.decompress(bytes)?;
         let mut lines = str::from_utf8(&text).map_err(|cause| HEAD.damaged(cause))?.split('\n');
-        let Header { format_level, cluster_id, sequence, snapshot } =
+        let Header { format_level, cluster_id, sequence, snapshot, restored } =
             serde_json::from_str(lines.next().unwrap_or_default()).map_err(|cause| HEAD.damaged(cause))?;
         if !(1..=FORMAT_LEVEL).contains(&format_level) {
             return Err(FormatError::UnknownLevel(format_level));
         }
-        let mut head = Self { cluster_id, format_level, snapshot, swaps: Vec::new() };
+        let mut head = Self { cluster_id, format_level, snapshot, restored, swaps: Vec::new() };
         lines.for_each(|line| head.push_line(text.slice_ref(line.as_bytes())));
         // Kubernetes shows the sequence as an int64, and the bound keeps every later sum from overflowing.
         if sequence > i64::MAX as u64 || sequence.checked_sub(head.snapshot.sequence) != Some(head.swaps.len() as u64) {

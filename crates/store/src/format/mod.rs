@@ -3,10 +3,12 @@
 mod bundle;
 mod frame;
 mod head;
+mod lineage;
 
 pub use bundle::Bundle;
 pub(crate) use bundle::Slot;
 pub(crate) use head::{Chunks, Head};
+pub(crate) use lineage::{Position, Restoration, Standing};
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum FormatError {

@@ -15,15 +15,18 @@ use bytes::Bytes;
 use futures::stream::BoxStream;
 use k8s_openapi::api::coordination::v1::Lease as KubeLease;
 use k8s_openapi::api::core::v1::PersistentVolumeClaim;
-use kube::api::{DeleteParams, ListParams, ObjectMeta, PostParams};
+use kube::api::{ApiResource, DeleteParams, DynamicObject, GroupVersionKind, ListParams, ObjectMeta, PostParams};
 use kube::{Api, Client, Config, Resource, ResourceExt};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use taffrail_metadata::BrokerId;
 
-pub use self::names::{CLUSTER_LABEL, broker_lease_name, broker_policy_rules, claim_name, controller_lease_name};
+pub use self::names::{
+    CLUSTER_LABEL, RESTORE_ANNOTATION, broker_lease_name, broker_policy_rules, claim_name, controller_lease_name,
+};
 use self::objects::{head_from, lease_from, lease_object, metadata_at, version_of};
 pub use self::resource::{KafkaMetadata, KafkaMetadataSpec, Role};
+use crate::contact::Patience;
 use crate::{ChunkName, Contact, Lease, LeaseName, OpenError, Store, StoreError, Version, Versioned};
 
 /// Rule 13: kube sets no read timeout.
@@ -35,17 +38,20 @@ pub struct KubeStore {
     metadata: Api<KafkaMetadata>,
     leases: Api<KubeLease>,
     claims: Api<PersistentVolumeClaim>,
+    clusters: Api<DynamicObject>,
     contact: Contact,
 }
 
 impl KubeStore {
     pub fn new(client: Client, namespace: impl AsRef<str>, cluster: impl AsRef<str>) -> Self {
         let namespace = namespace.as_ref();
+        let clusters = ApiResource::from_gvk(&GroupVersionKind::gvk("taffrail.io", "v1alpha1", "KafkaCluster"));
         Self {
             cluster: cluster.as_ref().to_owned(),
             metadata: Api::namespaced(client.clone(), namespace),
             leases: Api::namespaced(client.clone(), namespace),
-            claims: Api::namespaced(client, namespace),
+            claims: Api::namespaced(client.clone(), namespace),
+            clusters: Api::namespaced_with(client, namespace, &clusters),
             contact: Contact::default(),
         }
     }
@@ -63,6 +69,12 @@ impl KubeStore {
     pub async fn claim_uid(&self, claim_name: &str) -> Result<String, StoreError> {
         let uid = get(&self.claims, claim_name).await?.and_then(|claim| claim.metadata.uid);
         uid.ok_or_else(|| StoreError::Failed(format!("there is no PersistentVolumeClaim {claim_name:?}")))
+    }
+
+    /// The value of the KafkaCluster's [`RESTORE_ANNOTATION`].
+    pub async fn restore_request(&self) -> Result<Option<String>, StoreError> {
+        let cluster = Patience::HEAD.call(self, get(&self.clusters, &self.cluster)).await?;
+        Ok(cluster.and_then(|cluster| cluster.metadata.annotations?.remove(RESTORE_ANNOTATION)))
     }
 
     fn chunk_name(&self, name: ChunkName) -> String {

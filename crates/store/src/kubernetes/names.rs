@@ -6,6 +6,9 @@ use taffrail_metadata::BrokerId;
 /// Its value is the cluster's name, on the head, the chunks and the Leases.
 pub const CLUSTER_LABEL: &str = "taffrail.io/cluster";
 
+/// On a KafkaCluster: a person's [`Request`](crate::Request) to restore the head.
+pub const RESTORE_ANNOTATION: &str = "taffrail.io/restore-head";
+
 pub fn broker_lease_name(cluster: &str, broker: BrokerId) -> String {
     format!("{cluster}-broker-{broker}")
 }
@@ -34,6 +37,7 @@ pub fn broker_policy_rules(cluster: &str, replicas: i32) -> Vec<PolicyRule> {
         // Chunks have random names, and RBAC matches neither prefixes nor labels.
         rule("taffrail.io", "kafkametadata", &["get", "list", "create", "delete"], None),
         rule("taffrail.io", "kafkametadata", &["watch", "update"], Some(vec![cluster.to_owned()])),
+        rule("taffrail.io", "kafkaclusters", &["get"], Some(vec![cluster.to_owned()])),
         rule("coordination.k8s.io", "leases", &["list"], None),
         rule("coordination.k8s.io", "leases", &["get", "update"], Some(leases.collect())),
     ];

@@ -31,9 +31,20 @@ impl Drop for Leading<'_> {
 impl Elector {
     /// No two running candidates may share an `identity`. One that finds its own in the Lease takes it at once.
     pub fn start(store: Arc<dyn Store>, name: LeaseName, identity: impl Into<String>, duration: Duration) -> Self {
+        Self::start_while(store, name, identity, duration, || true)
+    }
+
+    /// Competes only while `is_fit`. A leader asks at each renewal, and frees the Lease once it is not.
+    pub fn start_while(
+        store: Arc<dyn Store>,
+        name: LeaseName,
+        identity: impl Into<String>,
+        duration: Duration,
+        is_fit: impl Fn() -> bool + Send + Sync + 'static,
+    ) -> Self {
         let holder = Holder { store, name, identity: identity.into(), timing: Timing::new(duration) };
         let leading = watch::Sender::new(false);
-        let task = Arc::new(Task::spawn(compete(holder.clone(), leading.clone())));
+        let task = Arc::new(Task::spawn(compete(holder.clone(), leading.clone(), is_fit)));
         Self { holder, leading, task }
     }
 
@@ -49,13 +60,13 @@ impl Elector {
     }
 }
 
-async fn compete(holder: Holder, leading: watch::Sender<bool>) {
+async fn compete(holder: Holder, leading: watch::Sender<bool>, is_fit: impl Fn() -> bool + Sync) {
     loop {
-        let (mut held, mut sent) = acquire(&holder).await;
+        let (mut held, mut sent) = acquire(&holder, &is_fit).await;
         tracing::info!(lease = ?holder.name, "took the Lease");
         leading.send_replace(true);
-        let _leading = Leading(&leading);
-        loop {
+        let tenure = Leading(&leading);
+        while is_fit() {
             let renewed = tokio::select! {
                 biased;
                 () = sleep_until(sent + holder.timing.tenure()) => None,
@@ -64,14 +75,24 @@ async fn compete(holder: Holder, leading: watch::Sender<bool>) {
             let Some(renewed) = renewed else { break };
             (held, sent) = renewed;
         }
-        tracing::warn!(lease = ?holder.name, "could not renew the Lease, and stepped down");
+        drop(tenure);
+        if is_fit() {
+            tracing::warn!(lease = ?holder.name, "could not renew the Lease, and stepped down");
+        } else {
+            tracing::warn!(lease = ?holder.name, "cannot do the work, and gives the Lease up");
+            // After an error it expires by itself.
+            drop(holder.release().await);
+        }
     }
 }
 
 /// Returns the Lease once it is ours, and when the write was sent.
-async fn acquire(holder: &Holder) -> (Versioned<Lease>, Instant) {
+async fn acquire(holder: &Holder, is_fit: &(impl Fn() -> bool + Sync)) -> (Versioned<Lease>, Instant) {
     let mut tracker = ExpiryTracker::new(holder.timing.duration);
     loop {
+        while !is_fit() {
+            sleep(holder.timing.poll()).await;
+        }
         let began = Instant::now();
         let Ok(seen) = holder.read().await else {
             sleep(holder.timing.poll()).await;

@@ -6,9 +6,10 @@ mod writer;
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
+use std::time::Duration;
 
 use bytes::Bytes;
-use taffrail_metadata::{Image, Record, Refusal};
+use taffrail_metadata::{BrokerId, Image, Record, Refusal};
 use tokio::sync::mpsc::error::TrySendError;
 use tokio::sync::{Notify, mpsc, oneshot, watch};
 use tokio::time::Instant;
@@ -24,6 +25,11 @@ const MAX_QUEUED_REFRESHES: usize = 64;
 const MAX_QUEUED_BUNDLES: usize = 2;
 
 type Reply<E> = oneshot::Sender<Result<Arc<Image>, E>>;
+
+/// The name under which a broker writes.
+pub fn broker_writer(broker: BrokerId) -> String {
+    format!("broker-{broker}")
+}
 
 pub struct Options {
     /// The name under which swaps are stamped, such as `broker-0`. The image keeps every name, so use a stable one.
@@ -63,7 +69,7 @@ impl Metadata {
     /// Reads the head, checks it against the local copy, and saves it there. Waits for as long as the store is down.
     pub async fn start(store: Arc<dyn Store>, options: Options) -> Result<Self, Halt> {
         let mut seeds = fastrand::Rng::with_seed(options.seed);
-        let published = Arc::new(Published::start(store, options.local_copy, seeds.u64(..)).await?);
+        let published = Arc::new(Published::start(store, &options.writer, options.local_copy, seeds.u64(..)).await?);
         let (proposals, queued_proposals) = mpsc::channel(MAX_QUEUED_PROPOSALS);
         let (refreshes, queued_refreshes) = mpsc::channel(MAX_QUEUED_REFRESHES);
         let (bundles, queued_bundles) = mpsc::channel(MAX_QUEUED_BUNDLES);
@@ -140,6 +146,11 @@ impl Metadata {
     /// When the store last answered a call, those for Leases included.
     pub fn last_contact(&self) -> Instant {
         self.0.published.store.contact().last_answer().unwrap_or(self.0.started)
+    }
+
+    /// For how long saving the local copy has failed or hung. The image stands still meanwhile.
+    pub fn stalled_for(&self) -> Duration {
+        self.0.published.stalled_for()
     }
 
     pub fn counters(&self) -> &Counters {

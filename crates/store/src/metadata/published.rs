@@ -2,12 +2,15 @@
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
 
 use parking_lot::Mutex;
 use taffrail_metadata::Image;
 use tokio::sync::watch;
+use tokio::time::Instant;
 
 use super::Counters;
+use crate::format::Standing;
 use crate::revision::Revision;
 use crate::task::Backoff;
 use crate::{Halt, LocalCopy, ReadError, Store, StoreError, Version, Versioned};
@@ -19,6 +22,8 @@ pub struct Published {
     latest: Mutex<Latest>,
     /// Held from the comparison to the publication, so that the copy too only moves forward.
     installing: tokio::sync::Mutex<()>,
+    /// When the first save began that has not succeeded since.
+    saving_since: Mutex<Option<Instant>>,
     images: watch::Sender<Arc<Image>>,
     halt: watch::Sender<Option<Halt>>,
 }
@@ -31,7 +36,12 @@ pub struct Latest {
 }
 
 impl Published {
-    pub async fn start(store: Arc<dyn Store>, copy: Option<Arc<dyn LocalCopy>>, seed: u64) -> Result<Self, Halt> {
+    pub async fn start(
+        store: Arc<dyn Store>,
+        writer: &str,
+        copy: Option<Arc<dyn LocalCopy>>,
+        seed: u64,
+    ) -> Result<Self, Halt> {
         let saved = match &copy {
             Some(copy) => Revision::load(&**copy).await?.map(Arc::new),
             None => None,
@@ -39,10 +49,16 @@ impl Published {
         let mut backoff = Backoff::after_failures(seed);
         let Versioned { version, value: revision } = loop {
             match Revision::read(&*store, saved.as_ref()).await {
-                Ok(read) if save(copy.as_deref(), &read.value).await.is_ok() => break read,
-                Ok(_) | Err(ReadError::Store(_)) => backoff.pause().await,
+                Ok(read) => {
+                    saved.as_ref().map_or(Ok(()), |saved| check_standing(&read.value, writer, saved))?;
+                    if save(copy.as_deref(), &read.value).await.is_ok() {
+                        break read;
+                    }
+                }
+                Err(ReadError::Store(_)) => {}
                 Err(ReadError::Halted(halt)) => return Err(halt),
             }
+            backoff.pause().await;
         };
         Ok(Self {
             store,
@@ -51,6 +67,7 @@ impl Published {
             images: watch::Sender::new(revision.image.clone()),
             latest: Mutex::new(Latest { revision, version: Some(version) }),
             installing: tokio::sync::Mutex::new(()),
+            saving_since: Mutex::new(None),
             halt: watch::Sender::new(None),
         })
     }
@@ -65,6 +82,10 @@ impl Published {
 
     pub fn subscribe(&self) -> watch::Receiver<Arc<Image>> {
         self.images.subscribe()
+    }
+
+    pub fn stalled_for(&self) -> Duration {
+        self.saving_since.lock().map_or(Duration::ZERO, |since| since.elapsed())
     }
 
     pub async fn halted(&self) -> Halt {
@@ -95,8 +116,14 @@ impl Published {
             return Ok(());
         }
         current.check_successor(&revision)?;
+        // A broker that carried on would keep what it has in memory from the history that was given up.
+        if self.copy.is_some() && revision.head.restored_at() > current.sequence() {
+            return Err(Halt::Restored.into());
+        }
         if revision.sequence() > current.sequence() {
+            self.saving_since.lock().get_or_insert_with(Instant::now);
             save(self.copy.as_deref(), &revision).await?;
+            *self.saving_since.lock() = None;
             let image = revision.image.clone();
             *self.latest.lock() = Latest { revision, version };
             self.images.send_replace(image);
@@ -126,6 +153,14 @@ impl Published {
                 std::future::pending().await
             }
         }
+    }
+}
+
+fn check_standing(head: &Revision, writer: &str, saved: &Revision) -> Result<(), Halt> {
+    match head.standing(writer, &saved.position()) {
+        Standing::Succeeds => Ok(()),
+        Standing::Forked => Err(Halt::Forked { seen: saved.sequence() }),
+        Standing::Lacks => Err(Halt::Behind { head: head.sequence(), seen: saved.sequence() }),
     }
 }
 

@@ -8,7 +8,6 @@ use tokio::sync::{Notify, mpsc};
 
 use super::Reply;
 use super::published::{Latest, Published};
-use crate::contact::Patience;
 use crate::revision::Revision;
 use crate::task::Backoff;
 use crate::{FormatError, ProposeError, StoreError, Version};
@@ -59,35 +58,50 @@ impl<'a> Writer<'a> {
             }
             let room = MAX_BATCH - batch.len();
             batch.extend(std::iter::from_fn(|| queue.try_recv().ok()).take(room));
-            self.attempt(&mut batch).await;
+            match self.attempt(&mut batch).await {
+                Ok(()) => {}
+                Err(error) if batch.len() == 1 => refuse(&mut batch, &error),
+                Err(_) => self.attempt_each(std::mem::take(&mut batch)).await,
+            }
         }
     }
 
-    /// Tries the batch once. Proposals that must run again stay in it.
-    async fn attempt(&mut self, batch: &mut Vec<Proposal>) {
+    /// One swap each, so that no proposal is refused for the size of its neighbours.
+    async fn attempt_each(&mut self, batch: Vec<Proposal>) {
+        for proposal in batch {
+            let mut alone = vec![proposal];
+            while !alone.is_empty() {
+                if let Err(error) = self.attempt(&mut alone).await {
+                    refuse(&mut alone, &error);
+                }
+            }
+        }
+    }
+
+    /// Tries the batch once. Proposals that must run again stay in it, as all do if it cannot be stored.
+    async fn attempt(&mut self, batch: &mut Vec<Proposal>) -> Result<(), FormatError> {
         let mut base = self.published.latest();
         let (mut records, mut verdicts) = run_all(batch, &base.revision.image);
         if batch.is_empty() {
-            return;
+            return Ok(());
         }
         // A swap that lands proves that its base was current. Without one, a direct read must.
         if records.is_empty() || base.version.is_none() {
             if self.published.read_fresh().await.is_err() {
-                return self.failures.pause().await;
+                self.failures.pause().await;
+                return Ok(());
             }
             let stale = std::mem::replace(&mut base, self.published.latest());
             if stale.revision.sequence() != base.revision.sequence() {
                 (records, verdicts) = run_all(batch, &base.revision.image);
             }
             if records.is_empty() {
-                return self.answer(batch, verdicts);
+                self.answer(batch, verdicts);
+                return Ok(());
             }
         }
-        let Latest { revision: base, version: Some(version) } = base else { return };
-        let next = match self.prepare(&base, records) {
-            Ok(next) => next,
-            Err(error) => return refuse_changes(batch, verdicts, &error),
-        };
+        let Latest { revision: base, version: Some(version) } = base else { return Ok(()) };
+        let next = self.prepare(&base, records)?;
         match self.commit(&base, &version, &next).await {
             Outcome::Landed => {
                 self.published.counters.swaps.fetch_add(1, Relaxed);
@@ -100,6 +114,7 @@ impl<'a> Writer<'a> {
             Outcome::Lost => {}
             Outcome::Unknowable => fail_changes(batch, verdicts, &ProposeError::Unknown),
         }
+        Ok(())
     }
 
     fn answer(&self, batch: &mut Vec<Proposal>, verdicts: Verdicts) {
@@ -222,9 +237,9 @@ fn run_all(batch: &mut Vec<Proposal>, base: &Image) -> (Vec<Record>, Verdicts) {
     (records, verdicts)
 }
 
-fn refuse_changes(batch: &mut Vec<Proposal>, verdicts: Verdicts, error: &FormatError) {
+fn refuse(batch: &mut Vec<Proposal>, error: &FormatError) {
     let refusal = Reason::LimitReached.because(format!("the metadata cannot be stored: {error}"));
-    fail_changes(batch, verdicts, &ProposeError::Refused(refusal));
+    batch.drain(..).for_each(|proposal| drop(proposal.reply.send(Err(ProposeError::Refused(refusal.clone())))));
 }
 
 /// Fails the proposals that had records. The others' answers rested on those records, so they run again.
@@ -239,16 +254,30 @@ fn fail_changes(batch: &mut Vec<Proposal>, verdicts: Verdicts, error: &ProposeEr
 
 /// Rule 7. What a failure or a crash leaves behind goes after the next snapshot.
 pub async fn delete_old_chunks(published: &Published, snapshot_taken: &Notify) {
-    let store = &*published.store;
     loop {
         snapshot_taken.notified().await;
-        let in_use = published.latest().revision.head.snapshot.sequence;
-        let names = Patience::HEAD.call(store, store.list_chunks()).await.unwrap_or_default();
-        for name in names.into_iter().filter(|name| name.sequence < in_use) {
-            if Patience::HEAD.call(store, store.delete_chunk(name)).await.is_err() {
-                published.counters.failures.fetch_add(1, Relaxed);
-                break;
-            }
+        if published.latest().revision.delete_older_chunks(&*published.store).await.is_err() {
+            published.counters.failures.fetch_add(1, Relaxed);
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{MemoryStore, Metadata, Options, create_head};
+
+    #[tokio::test(start_paused = true)]
+    async fn only_the_proposal_that_is_too_large_is_refused() {
+        let store = Arc::new(MemoryStore::new());
+        create_head(&*store, "founder", uuid::Uuid::max(), Vec::new()).await.unwrap();
+        let metadata = Metadata::start(store, Options { writer: "a".into(), local_copy: None, seed: 1 }).await.unwrap();
+        let propose = |record: Record| metadata.propose(move |_| Ok(vec![record.clone()]));
+        let huge = Record::SetBrokerConfigs { broker: Some(0), configs: [("a".into(), "x".repeat(3 << 20))].into() };
+        let small = |count| Record::ReserveProducerIds { count };
+
+        let (before, refused, after) = tokio::join!(propose(small(1)), propose(huge), propose(small(10)));
+        assert!(refused.unwrap_err().to_string().contains("larger than its limit"));
+        assert_eq!([before, after].map(|image| image.unwrap().next_producer_id), [1, 11]);
     }
 }

@@ -7,7 +7,9 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
 use async_trait::async_trait;
-use taffrail_store::{Bundle, ChunkName, DirCopy, Halt, LocalCopy, MemoryCopy, Metadata, read_copy};
+use taffrail_store::{
+    Bundle, ChunkName, DirCopy, Elector, Halt, LeaseName, LocalCopy, MemoryCopy, Metadata, read_copy,
+};
 use tokio::time::{sleep, timeout};
 
 use crate::support::*;
@@ -89,6 +91,7 @@ async fn the_copy_holds_the_image_and_reports_damage() {
 struct SlowDisk {
     saved: MemoryCopy,
     full: AtomicBool,
+    hung: AtomicBool,
 }
 
 #[async_trait]
@@ -99,6 +102,9 @@ impl LocalCopy for SlowDisk {
 
     async fn save(&self, bundle: &Bundle) -> io::Result<()> {
         sleep(millis(30)).await;
+        while self.hung.load(Relaxed) {
+            sleep(millis(30)).await;
+        }
         if self.full.load(Relaxed) { Err(io::ErrorKind::StorageFull.into()) } else { self.saved.save(bundle).await }
     }
 }
@@ -121,4 +127,29 @@ async fn nothing_is_published_before_it_is_saved() {
     let image = soon(own).await.unwrap();
     assert_eq!(image.next_producer_id, 11);
     assert_eq!(read_copy(&*disk).await.unwrap().as_ref(), Some(&*image));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_leader_whose_saves_fail_or_hang_gives_way_until_they_work() {
+    let (store, disk) = (founded().await, Arc::new(SlowDisk::default()));
+    let metadata = Metadata::start(store.clone(), options("a", Some(disk.clone()))).await.unwrap();
+    let (_, other) = join(&store, "b").await;
+    let is_fit = move || metadata.stalled_for() < seconds(6);
+    let ailing = Elector::start_while(store.clone(), LeaseName::Controller, "a", seconds(6), is_fit);
+    let leads = |elector: &Elector| *elector.is_leader().borrow();
+    for fault in [&disk.full, &disk.hung] {
+        until(async || leads(&ailing)).await;
+        let healthy = Elector::start(store.clone(), LeaseName::Controller, "b", seconds(6));
+        fault.store(true, Relaxed);
+        other.propose(add(1)).await.unwrap();
+        sleep(seconds(5)).await;
+        assert_eq!([&ailing, &healthy].map(leads), [true, false]);
+        sleep(seconds(4)).await;
+        assert_eq!([&ailing, &healthy].map(leads), [false, true]);
+
+        healthy.release().await.unwrap();
+        sleep(seconds(60)).await;
+        assert!(!leads(&ailing));
+        fault.store(false, Relaxed);
+    }
 }
