@@ -9,10 +9,12 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context as _, Result, bail, ensure};
 use serde::{Deserialize, Serialize};
 use taffrail_metadata::BrokerId;
+use taffrail_store::{Reserve, Volume};
 use uuid::Uuid;
 
 const IDENTITY_FILE: &str = "volume.json";
 const IDENTITY_DRAFT: &str = "volume.json.tmp";
+const COPY_DIR: &str = "metadata";
 const IDENTITY_VERSION: u32 = 1;
 const MAX_INCARNATIONS: usize = 32;
 
@@ -41,17 +43,17 @@ impl Identity {
         self.incarnations.drain(..self.incarnations.len().saturating_sub(MAX_INCARNATIONS - 1));
         self.incarnations.push(incarnation);
     }
+
+    pub fn as_volume(&self) -> Volume {
+        Volume { id: self.volume, incarnations: self.incarnations.clone() }
+    }
 }
 
 impl DataDir {
     pub fn open(path: &Path, broker: BrokerId) -> Result<Self> {
         let cannot_open = || format!("cannot open the data directory {path:?}");
         create_durably(path).with_context(cannot_open)?;
-        let handle = File::open(path).with_context(cannot_open)?;
-        match handle.try_lock() {
-            Err(TryLockError::WouldBlock) => bail!("the data directory {path:?} is locked by another broker"),
-            locked => locked.with_context(cannot_open)?,
-        }
+        let handle = lock(path)?;
         let mut identity = match fs::read(path.join(IDENTITY_FILE)) {
             Ok(bytes) => parse(&bytes).with_context(|| format!("cannot read {:?}", path.join(IDENTITY_FILE)))?,
             Err(error) if error.kind() == ErrorKind::NotFound => {
@@ -83,6 +85,40 @@ impl DataDir {
         Ok(dir)
     }
 
+    /// Locks a directory that some broker has used, and changes nothing in it.
+    pub fn open_existing(path: &Path) -> Result<Self> {
+        let (handle, file) = (lock(path)?, path.join(IDENTITY_FILE));
+        let identity = fs::read(&file).map_err(anyhow::Error::from).and_then(|bytes| parse(&bytes));
+        let identity = identity.with_context(|| format!("cannot read {file:?}"))?;
+        Ok(Self { path: std::path::absolute(path)?, handle, identity })
+    }
+
+    pub fn copy_path(&self) -> PathBuf {
+        self.path.join(COPY_DIR)
+    }
+
+    /// Moves the logs and the metadata copy into a directory of this name, and goes on as a new volume.
+    ///
+    /// The copy, which shows the need for it, goes last: after a crash this is done again.
+    pub fn set_aside(&mut self, name: &str) -> Result<PathBuf> {
+        let (root, kept) = (self.path.clone(), self.path.join(name));
+        let reserve = Reserve::of_copy(&self.copy_path());
+        let move_over = |entry: &str| {
+            let moved = reserve.spend_on(0, || {
+                fs::create_dir_all(&kept)?;
+                if !is_empty(&root.join(entry))? {
+                    fs::rename(root.join(entry), kept.join(entry))?;
+                }
+                [&kept, &root].into_iter().try_for_each(|dir| File::open(dir)?.sync_all())
+            });
+            moved.with_context(|| format!("cannot move {entry} into {kept:?}"))
+        };
+        move_over("logs")?;
+        self.update(|identity| (identity.volume, identity.incarnations) = (Uuid::new_v4(), Vec::new()))?;
+        move_over(COPY_DIR)?;
+        Ok(kept)
+    }
+
     pub fn path(&self) -> &Path {
         &self.path
     }
@@ -101,8 +137,18 @@ impl DataDir {
             fs::rename(&draft, &target)?;
             self.handle.sync_all()
         };
-        write().with_context(|| format!("cannot write {target:?}"))
+        Reserve::of_copy(&self.copy_path()).spend_on(0, write).with_context(|| format!("cannot write {target:?}"))
     }
+}
+
+fn lock(path: &Path) -> Result<File> {
+    let cannot_open = || format!("cannot open the data directory {path:?}");
+    let handle = File::open(path).with_context(cannot_open)?;
+    match handle.try_lock() {
+        Err(TryLockError::WouldBlock) => bail!("the data directory {path:?} is locked by another broker"),
+        locked => locked.with_context(cannot_open)?,
+    }
+    Ok(handle)
 }
 
 fn is_empty(dir: &Path) -> std::io::Result<bool> {

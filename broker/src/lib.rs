@@ -10,6 +10,7 @@ pub mod controller;
 mod data_dir;
 mod group;
 mod http;
+mod joining;
 pub mod launch;
 mod metrics;
 mod net;

@@ -10,9 +10,7 @@ use taffrail_log::{OsDisk, Recovery, Volume};
 use taffrail_metadata::config::Configs;
 use taffrail_metadata::proposals::{self, Actor, VolumeEvidence};
 use taffrail_metadata::{BrokerId, Endpoint, FORMAT_LEVEL, Image, Registration};
-use taffrail_store::{
-    DirCopy, Elector, Founding, LeaseKeeper, LeaseName, Metadata, Options, Store, VolumeNote, await_head, watch_expiry,
-};
+use taffrail_store::{Elector, LeaseKeeper, LeaseName, Metadata, Store, VolumeNote, watch_expiry};
 use tokio::net::TcpListener;
 use tokio::sync::Semaphore;
 use tokio::task::{JoinSet, block_in_place};
@@ -22,6 +20,7 @@ use uuid::Uuid;
 
 use crate::broker::Broker;
 use crate::data_dir::DataDir;
+use crate::joining::join_cluster;
 use crate::metrics::Metrics;
 use crate::peer::{self, Peers, Secret};
 use crate::replica::{EngineHandle, Input};
@@ -77,7 +76,7 @@ pub struct Node {
 }
 
 impl Declaration {
-    fn propose(self, image: &Image, settings: &Configs) -> proposals::Proposed {
+    pub fn propose(self, image: &Image, settings: &Configs) -> proposals::Proposed {
         match self {
             Self::Operator { .. } if image.sequence > 0 => Ok(Vec::new()),
             Self::Operator { brokers } | Self::Whole { brokers } => {
@@ -86,30 +85,6 @@ impl Declaration {
             Self::Shared => proposals::declare_more(image, None, settings),
         }
     }
-}
-
-/// Finds the cluster or founds it, and ties the volume to it (rules 4 and 5).
-async fn join_cluster(plan: &mut Plan) -> Result<Metadata> {
-    let new_cluster_id = Uuid::new_v4();
-    let founding = Founding {
-        broker: plan.id,
-        declared_brokers: if let Declaration::Operator { brokers } = plan.declaration { Some(brokers) } else { None },
-        volume_cluster_id: plan.data.identity().cluster,
-        new_cluster_id,
-        records: plan.declaration.propose(&Image::new(new_cluster_id), &plan.settings.given)?,
-    };
-    let path = plan.data.path().to_owned();
-    let cannot_use = || format!("cannot use the data directory {path:?}");
-    let cluster_id = await_head(plan.store.clone(), founding).await.with_context(cannot_use)?;
-    let copy = block_in_place(|| {
-        if plan.data.identity().cluster.is_none() {
-            plan.data.update(|identity| identity.cluster = Some(cluster_id))?;
-        }
-        anyhow::Ok(DirCopy::open(path.join("metadata"))?)
-    })?;
-    let seed = Uuid::new_v4().as_u64_pair().1;
-    let options = Options { writer: format!("broker-{}", plan.id), local_copy: Some(Arc::new(copy)), seed };
-    Metadata::start(plan.store.clone(), options).await.with_context(cannot_use)
 }
 
 async fn open_logs(path: PathBuf) -> Result<(Volume, Recovery)> {
@@ -168,8 +143,11 @@ impl Node {
         let keeper = LeaseKeeper::start(plan.store.clone(), plan.id, format!("{holder}-{incarnation}"), note, lease);
         keeper.held().await;
         let me = register(&mut plan, &metadata, incarnation, &recovery).await?;
+        // A controller whose image stands still can fence nobody.
+        let watched = metadata.clone();
+        let is_fit = move || watched.stalled_for() < lease;
         // A restarted controller finds its own name in the Lease, and takes it back at once.
-        let elector = Elector::start(plan.store.clone(), LeaseName::Controller, holder, lease);
+        let elector = Elector::start_while(plan.store.clone(), LeaseName::Controller, holder, lease, is_fit);
 
         let broker = Arc::new(Broker {
             me,

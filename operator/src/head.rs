@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use kube::Client;
 use taffrail_metadata::{Image, proposals};
-use taffrail_store::{Halt, KubeStore, Metadata, Options, ReadError, read_image};
+use taffrail_store::{Halt, KubeStore, Loss, Metadata, Options, ReadError, find_loss, read_image};
 
 use crate::api::ApiError;
 use crate::names::Cluster;
@@ -24,6 +24,16 @@ pub async fn read(client: &Client, cluster: &Cluster) -> Result<Result<Option<Im
         Ok(image) => Ok(Ok(image)),
         Err(ReadError::Halted(halt)) => Ok(Err(halt)),
         Err(ReadError::Store(error)) => Err(ApiError::new("read the KafkaMetadata", error)),
+    }
+}
+
+/// What halted brokers report. A head that was rolled back looks sound to anyone without a copy.
+pub async fn loss(client: &Client, cluster: &Cluster) -> Result<Option<Loss>, ApiError> {
+    match find_loss(&store(client, cluster)).await {
+        Ok(loss) => Ok(loss),
+        // `read` tells of it.
+        Err(ReadError::Halted(_)) => Ok(None),
+        Err(ReadError::Store(error)) => Err(ApiError::new("read the brokers' reports", error)),
     }
 }
 

@@ -48,6 +48,7 @@ pub fn fresh(spec: Value) -> Observed {
         claims: BTreeMap::new(),
         pod_refusal: None,
         head: Head::Absent,
+        loss: None,
     }
 }
 

@@ -1,4 +1,4 @@
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context as _, Result, bail, ensure};
@@ -38,9 +38,18 @@ fn nth(host: &str, first_port: u16, n: u16) -> Result<Endpoint> {
     Ok(Endpoint { host: host.to_owned(), port: port.with_context(|| format!("there is no port {first_port} + {n}"))? })
 }
 
+fn data_path(dir: &Path, n: u16) -> PathBuf {
+    dir.join(format!("broker-{n}"))
+}
+
+/// Every data directory that a dev cluster in `dir` may have.
+pub(super) fn data_paths(dir: &Path) -> impl Iterator<Item = PathBuf> {
+    (0..32).map(|n| data_path(dir, n))
+}
+
 impl Dev {
     fn data_path(&self, n: u16) -> PathBuf {
-        self.dir.join(format!("broker-{n}"))
+        data_path(&self.dir, n)
     }
 
     fn broker_count(&self) -> Result<u16> {
@@ -104,7 +113,7 @@ async fn settled(nodes: &[Node]) {
     }
 }
 
-fn greeting(dir: &std::path::Path, addresses: &[String]) -> String {
+fn greeting(dir: &Path, addresses: &[String]) -> String {
     let (count, all, first) = (addresses.len(), addresses.join(","), &addresses[0]);
     let brokers = if count == 1 { "broker" } else { "brokers" };
     format!(

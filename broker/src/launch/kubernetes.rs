@@ -10,6 +10,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::ports;
 use crate::data_dir::DataDir;
+use crate::joining::await_sound_head;
 use crate::node::{Declaration, Node, Plan};
 use crate::peer::Secret;
 use crate::settings::Settings;
@@ -62,7 +63,10 @@ impl Kubernetes {
         let store = Arc::new(KubeStore::in_cluster(&self.pod_namespace, &self.cluster)?);
         let claim = Some(await_claim_uid(&store, &claim_name(&self.cluster, id)).await);
         let declaration = Declaration::Operator { brokers: self.brokers };
-        Ok(Plan { id, settings, data, store, declaration, secret, claim, peer_port, client_ports })
+        let plan =
+            Plan { id, settings, data, store: store.clone(), declaration, secret, claim, peer_port, client_ports };
+        await_sound_head(&plan, &store).await?;
+        Ok(plan)
     }
 }
 

@@ -4,6 +4,7 @@ mod dev;
 mod kubernetes;
 mod local;
 mod ports;
+mod restore;
 mod serve;
 
 use std::io::{IsTerminal, Write};
@@ -39,6 +40,8 @@ enum Command {
     Serve(serve::Serve),
     /// Run one broker in a pod that the operator made
     Kubernetes(kubernetes::Kubernetes),
+    /// Make a lost or rolled-back metadata head again, from the newest copy on the brokers' volumes
+    Restore(restore::Restore),
 }
 
 #[derive(Args)]
@@ -82,7 +85,7 @@ pub fn main() -> ExitCode {
 fn run(Cli { command, common }: Cli) -> Result<()> {
     let settings = Settings::load(common.config.as_deref(), &common.set)?;
     let (level, format) = match command {
-        Command::Dev(_) => (Level::WARN, LogFormat::Text),
+        Command::Dev(_) | Command::Restore(_) => (Level::WARN, LogFormat::Text),
         Command::Serve(_) => (Level::INFO, LogFormat::Text),
         Command::Kubernetes(_) => (Level::INFO, LogFormat::Json),
     };
@@ -105,9 +108,10 @@ fn run(Cli { command, common }: Cli) -> Result<()> {
     let result = runtime.block_on(async {
         let stop = stop_on_signal()?;
         match command {
-            Command::Dev(dev) => dev.run(settings, stop).await,
-            Command::Serve(serve) => serve.run(settings, stop).await,
+            Command::Dev(dev) => dev.run(settings, stop).await.map_err(restore::with_remedy),
+            Command::Serve(serve) => serve.run(settings, stop).await.map_err(restore::with_remedy),
             Command::Kubernetes(kubernetes) => kubernetes.run(settings, stop).await,
+            Command::Restore(restore) => restore.run().await,
         }
     });
     // A thread that hangs on the disk must not keep the process alive.

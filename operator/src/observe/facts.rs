@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use k8s_openapi::jiff::Timestamp;
 use serde_json::Value;
 use taffrail_metadata::Health;
+use taffrail_store::Loss;
 
 use crate::applied::Applied;
 use crate::crd::{KafkaClusterStatus, Storage};
@@ -30,6 +31,8 @@ pub struct Observed {
     /// Why the StatefulSet last failed to create a pod. Only looked up while a pod is missing.
     pub pod_refusal: Option<String>,
     pub head: Head,
+    /// Set while brokers wait for the head to be restored (rule 4).
+    pub loss: Option<Loss>,
 }
 
 impl Observed {

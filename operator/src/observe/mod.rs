@@ -62,6 +62,7 @@ pub async fn observe(client: &Client, namespace: &str, name: &str) -> Result<Opt
             Ok(image) => image.map_or(Head::Absent, |image| Head::Present(interpret::image(&image))),
             Err(error) => Head::Unreadable(error.to_string()),
         },
+        loss: head::loss(client, &cluster).await?,
         cluster: cluster.clone(),
     };
     for ((kind, name), object) in reader.objects {

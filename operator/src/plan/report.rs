@@ -1,6 +1,7 @@
 //! How a cluster stands, in the words that its conditions will carry.
 
 use k8s_openapi::jiff::Timestamp;
+use taffrail_store::kubernetes::RESTORE_ANNOTATION;
 
 use super::target::Target;
 use super::{Finding, Obstacle};
@@ -33,6 +34,10 @@ pub(super) fn assess(observed: &Observed, target: &Target) -> Report {
             report.progressing = Some(finding);
         }
         None => {}
+    }
+    // Nothing else matters until it is mended.
+    if let Some(lost) = lost_head(observed) {
+        (report.not_ready, report.progressing, report.degraded) = (Some(lost.clone()), None, Some(lost));
     }
     report.notice = target.unused_default_image.as_ref().map(|default| {
         let message =
@@ -80,12 +85,30 @@ fn assess_brokers(observed: &Observed, applied: &Applied) -> Report {
     }
 }
 
+fn lost_head(observed: &Observed) -> Option<Finding> {
+    let (loss, cluster) = (observed.loss.as_ref()?, &observed.cluster);
+    let (reason, state) = match observed.head {
+        Head::Absent => ("MetadataMissing", "is gone"),
+        Head::Unreadable(_) => ("MetadataUnreadable", "is damaged"),
+        Head::Present(_) => ("MetadataRolledBack", "lacks changes that the brokers have seen"),
+    };
+    let refusal = loss.refusal.as_ref().map_or_else(String::new, |why| format!("The restore is refused: {why}. "));
+    let message = format!(
+        "The metadata head is lost: the KafkaMetadata {state}. Brokers {:?} serve nothing, keep their data, and offer \
+         their copies. {refusal}To restore it, adding ,waive=ID for each volume to do without: \
+         kubectl -n {} annotate --overwrite taffc {} {RESTORE_ANNOTATION}={}",
+        loss.halted, cluster.namespace, cluster.name, loss.token
+    );
+    Some(Finding::new(reason, message))
+}
+
 fn metadata_fault(observed: &Observed, phase: Phase) -> Option<Finding> {
     match &observed.head {
         Head::Unreadable(fault) => Some(Finding::new("MetadataUnreadable", fault)),
         Head::Absent if phase == Phase::Started => Some(Finding::new(
             "MetadataMissing",
-            "The cluster's KafkaMetadata is gone. The brokers stop serving, and keep their data",
+            "The cluster's KafkaMetadata is gone. The brokers stop serving, and keep their data. \
+             The step that restores it appears here once they have reported their copies",
         )),
         _ => None,
     }

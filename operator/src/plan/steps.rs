@@ -87,7 +87,7 @@ fn files_in_use(observed: &Observed) -> BTreeMap<String, String> {
 }
 
 fn declare(observed: &Observed, applied: &Applied) -> Option<Step> {
-    let Head::Present(image) = &observed.head else { return None };
+    let (Head::Present(image), None) = (&observed.head, &observed.loss) else { return None };
     let (brokers, settings) = (applied.settings.replicas, &applied.settings.cluster_config);
     (image.declared_brokers != Some(brokers) || image.declared_settings != *settings)
         .then(|| Step::Declare { brokers, settings: settings.clone() })

@@ -321,3 +321,21 @@ fn conditions() {
         assert_eq!([&report.not_ready, &report.progressing, &report.degraded].map(reason), expected);
     }
 }
+
+#[test]
+fn a_lost_head_names_the_step_and_is_not_written_to() {
+    let lost = |head: Option<Head>, refusal: Option<&str>| {
+        let mut observed = edited(healthy(), json!({"config": {"num.partitions": 2}}));
+        observed.head = head.unwrap_or(observed.head);
+        let (halted, token, refusal) = (vec![0, 2], "7-0000abcd".to_owned(), refusal.map(str::to_owned));
+        observed.loss = Some(taffrail_store::Loss { halted, token, refusal });
+        observed
+    };
+    check([
+        ("gone", lost(Some(Head::Absent), None), "apply", "MetadataMissing"),
+        ("rolled back", lost(None, None), "apply", "MetadataRolledBack"),
+    ]);
+    let message = plan(&lost(None, Some("broker 1 is absent")), IMAGE).report.degraded.unwrap().message;
+    assert!(message.contains("Brokers [0, 2]") && message.contains("refused: broker 1 is absent."), "{message}");
+    assert!(message.ends_with("kubectl -n shop annotate --overwrite taffc demo taffrail.io/restore-head=7-0000abcd"));
+}
