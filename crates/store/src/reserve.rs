@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use rustix::fs::{FallocateFlags, fallocate};
 use rustix::io::Errno;
 
-/// The reserve grows and shrinks by this much at least, which covers a small file and its directory entry.
+/// The reserve grows by this much at a time. It is also the room for a small file and its directory entry.
 const STEP_BYTES: u64 = 64 << 10;
 
 /// The file `reserve` in a [`DirCopy`](crate::DirCopy)'s directory. Only its size matters, so no crash can spoil it.
@@ -31,12 +31,17 @@ impl Reserve {
         }
     }
 
-    /// Takes as much of `bytes` as the volume has.
+    /// Takes as much of `bytes` as the volume has, and gives back what it holds beyond.
     pub(crate) fn refill(&self, bytes: u64) -> io::Result<()> {
         let file = File::options().write(true).create(true).truncate(false).open(&self.0)?;
-        for start in (file.metadata()?.len()..bytes).step_by(STEP_BYTES as usize) {
-            match fallocate(&file, FallocateFlags::empty(), start, STEP_BYTES) {
-                Err(Errno::OPNOTSUPP) => file.write_all_at(&vec![0; STEP_BYTES as usize], start)?,
+        let length = file.metadata()?.len();
+        if length > bytes {
+            file.set_len(bytes)?;
+        }
+        for start in (length..bytes).step_by(STEP_BYTES as usize) {
+            let step = STEP_BYTES.min(bytes - start);
+            match fallocate(&file, FallocateFlags::empty(), start, step) {
+                Err(Errno::OPNOTSUPP) => file.write_all_at(&vec![0; step as usize], start)?,
                 allocated => allocated?,
             }
         }
