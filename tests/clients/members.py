@@ -4,8 +4,10 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from cluster import Cluster, Settings, client_config, result, unique
-from confluent_kafka import Consumer, ConsumerGroupTopicPartitions, KafkaError, KafkaException, TopicPartition
+from confluent_kafka import Consumer, KafkaError, KafkaException, TopicPartition
 from confluent_kafka.admin import AdminClient
+from kafka import KafkaAdminClient
+from kafka.errors import KafkaError as KafkaPythonError
 from waiting import eventually
 
 T = TypeVar("T")
@@ -98,18 +100,19 @@ class Group:
         self.wait(f"shares of {sizes} partitions", shared)
 
     def describe(self) -> Any:
-        return self._ask(lambda admin: admin.describe_consumer_groups([self.id]))
-
-    def offsets(self) -> dict[int, int]:
-        """By partition, for a group with one topic."""
-        found = self._ask(lambda admin: admin.list_consumer_group_offsets([ConsumerGroupTopicPartitions(self.id)]))
-        return {one.partition: one.offset for one in found.topic_partitions}
-
-    def _ask(self, call: Callable[[AdminClient], Any]) -> Any:
-        """Fails as an assertion, which `eventually` takes for "not yet"."""
+        """Like `offsets`, it fails as an assertion, which `eventually` takes for "not yet"."""
         # An older client may wait for ever on the coordinator that it remembers from before a restart.
         admin = AdminClient(client_config(self.cluster.up[0].address))
         try:
-            return result(call(admin))
+            return result(admin.describe_consumer_groups([self.id]))
         except KafkaException as error:
             raise AssertionError(error) from error
+
+    def offsets(self) -> dict[int, int]:
+        """By partition, for a group with one topic. librdkafka's admin client crashes if the coordinator has moved."""
+        try:
+            with KafkaAdminClient(bootstrap_servers=self.cluster.up[0].address) as admin:
+                found = admin.list_group_offsets(self.id)[self.id]
+        except KafkaPythonError as error:
+            raise AssertionError(error) from error
+        return {partition.partition: commit.offset for partition, commit in found.items()}

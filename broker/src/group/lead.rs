@@ -68,6 +68,8 @@ impl Lead {
     async fn await_settled_log(&mut self) -> Option<(Arc<Hosted>, Arc<View>, Position)> {
         let watcher = Watcher::default();
         loop {
+            // An engine that has stopped leaves its last image behind.
+            self.hosted.has_changed().ok()?;
             let hosted = self.hosted.borrow_and_update().clone();
             let epoch = leader_epoch(&hosted, self.id, self.broker.me.id)?;
             if let Some(view) = hosted.view(self.id).cloned() {
