@@ -17,7 +17,8 @@ use crate::broker::Broker;
 
 /// Requests of one connection that have started and are not answered yet. Beyond these, we stop reading.
 const MAX_PIPELINED: usize = 256;
-/// The same in bytes, for requests that wait in memory. Produced records do not: they are in the log.
+/// The same in bytes of memory. Produced records do not count: they are in the log. A request that holds all of it
+/// runs alone.
 const MAX_PIPELINED_BYTES: usize = 1 << 20;
 /// Answers that are ready together leave together, up to this many pieces.
 const MAX_CHUNKS_PER_SEND: usize = 64;

@@ -79,6 +79,15 @@ fn the_request_limit_is_exact() {
     client.assert_closed();
 }
 
+const EXTREMES: [&[u8]; 6] = [
+    &[0x7f],
+    &[0xff; 4],
+    &i32::MAX.to_be_bytes(),
+    &i32::MIN.to_be_bytes(),
+    &i64::MAX.to_be_bytes(),
+    &i64::MIN.to_be_bytes(),
+];
+
 /// The broker aborts on a panic, and these builds check every overflow.
 #[test]
 fn no_damage_to_a_request_brings_the_broker_down() {
@@ -87,8 +96,8 @@ fn no_damage_to_a_request_brings_the_broker_down() {
     let topic = client.create("t", 1, &[]);
     client.produce(&topic, batch(&["x"]));
     let write = produce_request(&topic, [(0, idempotent(1, 0, 0, &["x"]))]);
-    // Without a least size to wait for, no damage to the time can park it.
-    let read = taffrail_protocol::messages::fetch::FetchRequest { min_bytes: 0, ..fetch_request(&topic, &[(0, 0)]) };
+    // The partition that does not exist keeps it from being parked.
+    let read = fetch_request(&topic, &[(0, 0), (1, 0)]);
     let mut create = create_request([new_topic("new", 1, &[("retention.ms", "1")])]);
     let mut grow = crate::admin::grow_request("t", 2);
     (create.validate_only, grow.validate_only) = (true, true);
@@ -108,19 +117,20 @@ fn no_damage_to_a_request_brings_the_broker_down() {
         client.encode(0, &crate::idempotence::producers_request(&topic, vec![0])).0,
     ];
     let (mut answered, mut closed) = (0, 0);
-    for frame in frames {
-        // From after the correlation id. Extremes of each width come from a first byte and a run of others.
-        for at in 12..frame.len() {
-            for (first, rest, width) in
-                [(0x7f, 0xff, 1), (0x7f, 0xff, 4), (0x80, 0, 4), (0xff, 0xff, 4), (0x7f, 0xff, 8), (0x80, 0, 8)]
-            {
+    for frame in &frames {
+        // From after the correlation id.
+        let places = (12..frame.len()).flat_map(|at| EXTREMES.iter().map(move |extreme| (at, *extreme)));
+        for together in places.collect::<Vec<_>>().chunks(200) {
+            let send = |&(at, extreme): &(usize, &[u8])| {
                 let mut damaged = frame.to_vec();
-                damaged[at..].iter_mut().take(width).for_each(|byte| *byte = rest);
-                damaged[at] = first;
+                damaged[at..].iter_mut().zip(extreme).for_each(|(byte, new)| *byte = *new);
                 let mut victim = cluster.client(0);
                 victim.write(&damaged);
-                // This fails if the broker has closed already.
+                // For a write whose acks became 0. This fails if the broker has closed already.
                 let _ = victim.stream.shutdown(Shutdown::Write);
+                victim
+            };
+            for mut victim in together.iter().map(send).collect::<Vec<_>>() {
                 *(if victim.read_frame().is_some() { &mut answered } else { &mut closed }) += 1;
             }
         }

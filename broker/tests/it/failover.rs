@@ -2,6 +2,7 @@
 
 use taffrail_protocol::ErrorCode;
 use taffrail_protocol::messages::describe_cluster::DescribeClusterRequest;
+use taffrail_protocol::messages::describe_log_dirs::DescribeLogDirsRequest;
 use taffrail_protocol::messages::fetch::FetchRequest;
 use taffrail_protocol::messages::produce::ProduceRequest;
 
@@ -128,4 +129,28 @@ fn lost_brokers_show_in_metadata_and_stop_acks_all_until_one_returns() {
     cluster.launch(1);
     assert_eq!(values_of(&only(client.receive(parked))), ["b"]);
     assert_eq!(client.produce(&topic, batch(&["c"])), 2);
+}
+
+#[test]
+fn a_new_leader_gives_no_latest_offset_until_it_has_committed_what_it_inherited() {
+    let mut cluster = Cluster::start(3, &[]);
+    let topic = cluster.replicated_topic("t");
+    let (mut old, mut new) = (cluster.client(0), cluster.client(1));
+    let (first, second) = (batch(&["committed"]), batch(&["inherited"]));
+    let both_bytes = (first.len() + second.len()) as i64;
+    old.produce(&topic, first);
+    cluster.pause(2);
+    old.ask(&ProduceRequest { acks: 1, ..produce_request(&topic, [(0, second)]) });
+    wait_until("the successor has both", || {
+        new.ask(&DescribeLogDirsRequest { topics: None }).results[0].topics[0].partitions[0].partition_size
+            == both_bytes
+    });
+    cluster.kill(0);
+    wait_until("the successor leads", || new.partition(&topic).leader_id == 1);
+    for (version, error) in [(4, ErrorCode::LEADER_NOT_AVAILABLE), (5, ErrorCode::OFFSET_NOT_AVAILABLE)] {
+        assert_eq!(new.ask_at(version, &offsets_request(&topic, LATEST)).topics[0].partitions[0].error_code, error);
+    }
+    assert_eq!(new.list_offset(&topic, EARLIEST).offset, 0);
+    cluster.resume(2);
+    assert_eq!(new.end_offset(&topic), 2);
 }

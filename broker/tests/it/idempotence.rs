@@ -139,10 +139,7 @@ fn records_without_a_timestamp_do_not_expire_their_producer_early() {
     builder.push(NO_TIMESTAMP, None, Some(b"timeless"), &[]);
     let sent = builder.build().to_bytes();
     client.produce(&topic, sent.clone());
-    // Retention on another topic shows that the broker has done a round of its housekeeping since.
-    let witness = client.create("witness", 1, &[("retention.ms", "1")]);
-    client.produce(&witness, batch(&["x"]));
-    wait_until("retention has run", || client.list_offset(&witness, EARLIEST).offset == 1);
+    client.await_housekeeping();
     assert_eq!(client.produce(&topic, sent), 0);
     assert_eq!(values_of(&client.fetch(&topic, 0)), ["timeless"]);
 }

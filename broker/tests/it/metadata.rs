@@ -95,3 +95,18 @@ fn pages_of_any_size_list_every_partition_once() {
     assert_eq!(errors(&["a"], Some(("b", 0))), [ErrorCode::INVALID_REQUEST]);
     assert_eq!(errors(&["a"], Some(("a", -1))), [ErrorCode::INVALID_REQUEST]);
 }
+
+#[test]
+fn a_client_hears_only_of_the_addresses_of_the_listener_that_it_came_through() {
+    let cluster = Cluster::start(2, &["listeners=own{id}://127.0.0.1:0"]);
+    cluster.replicated_topic("t");
+    let own = cluster.stored_image().brokers[&1].registration.listeners["own1"].clone();
+    let mut client = Client::connect(&own.to_string());
+    for (version, error) in [(5, ErrorCode::LEADER_NOT_AVAILABLE), (6, ErrorCode::LISTENER_NOT_FOUND)] {
+        let response = client.ask_at(version, &metadata_request(&["t"]));
+        let brokers: Vec<(i32, i32)> = response.brokers.iter().map(|broker| (broker.node_id, broker.port)).collect();
+        assert_eq!((brokers, response.controller_id), (vec![(1, own.port.into())], 1));
+        let partition = &response.topics[0].partitions[0];
+        assert_eq!((partition.error_code, partition.leader_id), (error, -1));
+    }
+}

@@ -17,7 +17,7 @@ fn a_time_between_records_finds_the_later_one_and_a_time_after_all_finds_none() 
     let cluster = Cluster::single();
     let mut client = cluster.client(0);
     for (codec, per_batch) in [(Compression::None, 1), (Compression::None, 4), (Compression::Gzip, 4)] {
-        let topic = client.create(&format!("{codec}-{per_batch}"), 1, &[("retention.ms", "-1")]);
+        let topic = client.create(&format!("{codec}-{per_batch}"), 1, &[]);
         assert_eq!([0, MAX_TIMESTAMP].map(|time| look_up(&mut client, &topic, time)), [(-1, -1); 2]);
         for timestamps in [2, 4, 6, 8].chunks(per_batch) {
             let mut builder = BatchBuilder::new(codec);
@@ -84,4 +84,16 @@ fn retention_empties_a_quiet_partition_and_its_offsets_go_on() {
     assert_eq!(client.fetch(&topic, 0).error_code, ErrorCode::OFFSET_OUT_OF_RANGE);
     assert_eq!(values_of(&client.fetch(&topic, 2)), [""; 0]);
     assert_eq!(client.produce(&topic, batch(&["c"])), 2);
+}
+
+#[test]
+fn records_that_are_older_than_the_retention_when_they_arrive_can_still_be_read() {
+    let cluster = Cluster::single();
+    let mut client = cluster.client(0);
+    let topic = client.create("t", 1, &[]);
+    let mut builder = BatchBuilder::default();
+    builder.push(1_000, None, Some(b"from 1970"), &[]);
+    client.produce(&topic, builder.build().to_bytes());
+    client.await_housekeeping();
+    assert_eq!(values_of(&client.fetch(&topic, 0)), ["from 1970"]);
 }

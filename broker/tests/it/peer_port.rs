@@ -2,9 +2,8 @@
 
 use hmac::{Hmac, KeyInit, Mac};
 use sha2::{Digest, Sha256};
-use taffrail_metadata::{BrokerEpoch, BrokerId, Image};
+use taffrail_metadata::{BrokerEpoch, BrokerId};
 use taffrail_protocol::messages::api_versions::ApiVersionsRequest;
-use taffrail_store::DirStore;
 use uuid::Uuid;
 
 use crate::support::*;
@@ -13,12 +12,6 @@ const DIALLER: u32 = 0;
 
 /// The protocol's version, the cluster, from whom, to whom, and a nonce.
 type Hello = (u16, Uuid, (BrokerId, BrokerEpoch), (BrokerId, BrokerEpoch), Uuid);
-
-fn stored_image(cluster: &Cluster) -> Image {
-    let store = DirStore::open(cluster.store_dir()).unwrap();
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
-    runtime.block_on(taffrail_store::read_image(&store)).unwrap().unwrap()
-}
 
 fn put(client: &mut Client, value: &impl serde::Serialize) {
     client.write(&framed(&postcard::to_stdvec(value).unwrap()));
@@ -35,7 +28,7 @@ fn prove(client: &mut Client, hello: Hello, secret: &[u8]) -> [u8; 32] {
 fn the_peer_port_closes_on_garbage_and_on_a_wrong_secret_and_replication_goes_on() {
     let cluster = Cluster::start(2, &["min.insync.replicas=2"]);
     let topic = cluster.replicated_topic("t");
-    let image = stored_image(&cluster);
+    let image = cluster.stored_image();
     let (leader, follower) = (&image.brokers[&0], &image.brokers[&1]);
     let connect = || Client::connect(&follower.registration.peer.to_string());
 
@@ -84,5 +77,5 @@ fn the_peer_port_closes_on_garbage_and_on_a_wrong_secret_and_replication_goes_on
     replaying.assert_closed();
 
     assert_eq!(cluster.client(0).produce(&topic, batch(&["replicated"])), 0);
-    assert_eq!(stored_image(&cluster).brokers, image.brokers);
+    assert_eq!(cluster.stored_image().brokers, image.brokers);
 }

@@ -1,6 +1,9 @@
 use bytes::Bytes;
+use taffrail_metadata::OFFSETS_TOPIC;
 use taffrail_protocol::ErrorCode;
 use taffrail_protocol::batch::{BatchBuilder, Compression, HEADER_BYTES, TimestampType};
+use taffrail_protocol::messages::find_coordinator::FindCoordinatorRequest;
+use taffrail_protocol::messages::init_producer_id::InitProducerIdRequest;
 use taffrail_protocol::messages::produce::ProduceRequest;
 
 use crate::support::*;
@@ -152,4 +155,28 @@ fn a_topic_that_was_created_again_refuses_its_old_id() {
     assert_eq!(client.fetch(&old, 0).error_code, ErrorCode::UNKNOWN_TOPIC_ID);
     assert_eq!(client.produce(&new, batch(&["new"])), 0);
     assert_eq!(values_of(&client.fetch(&new, 0)), ["new"]);
+}
+
+#[test]
+fn transactions_and_writes_to_the_offsets_topic_are_refused() {
+    let cluster = Cluster::start(1, &["offsets.topic.num.partitions=1"]);
+    let mut client = cluster.client(0);
+    let topic = client.create("t", 1, &[]);
+    let init = InitProducerIdRequest { transactional_id: Some("txn".into()), ..Default::default() };
+    assert_eq!(client.ask(&init).error_code, ErrorCode::UNSUPPORTED_VERSION);
+    let transactional = fill(BatchBuilder::default().producer(1, 0, 0).transactional(), &["x"]);
+    assert_eq!(client.try_produce(&topic, transactional), (ErrorCode::INVALID_TXN_STATE, -1));
+
+    let offsets = eventually("the offsets topic exists", || {
+        client.ask(&FindCoordinatorRequest { coordinator_keys: vec!["g".into()], ..Default::default() });
+        let found = client.metadata(&[OFFSETS_TOPIC]).topics.remove(0);
+        found.is_internal.then(|| Topic { name: OFFSETS_TOPIC.into(), id: found.topic_id })
+    });
+    let errors = [
+        client.try_produce(&offsets, batch(&["x"])).0,
+        client.ask(&trim_request(&offsets, 0)).topics[0].partitions[0].error_code,
+        client.ask(&crate::admin::grow_request(OFFSETS_TOPIC, 2)).results[0].error_code,
+    ];
+    assert_eq!(errors, [ErrorCode::INVALID_TOPIC_EXCEPTION; 3]);
+    assert_eq!(client.ask(&delete_request(OFFSETS_TOPIC)).responses[0].error_code, ErrorCode::INVALID_REQUEST);
 }

@@ -8,12 +8,14 @@ use std::process::{Child, Command, Stdio};
 use std::sync::mpsc;
 
 use rustix::process::{Pid, Signal, kill_process, set_parent_process_death_signal};
+use taffrail_metadata::Image;
 use taffrail_protocol::ErrorCode;
 use taffrail_protocol::messages::alter_partition_reassignments::{
     AlterPartitionReassignmentsRequest, ReassignablePartition, ReassignableTopic,
 };
 use taffrail_protocol::messages::elect_leaders::{ElectLeadersRequest, TopicPartitions};
 use taffrail_protocol::messages::metadata::MetadataResponsePartition;
+use taffrail_store::{DirStore, read_image};
 use tempfile::TempDir;
 
 use super::{Client, DEADLINE, Topic, eventually, wait_until};
@@ -120,6 +122,12 @@ impl Cluster {
 
     pub fn store_dir(&self) -> PathBuf {
         self.dir.path().join("store")
+    }
+
+    pub fn stored_image(&self) -> Image {
+        let store = DirStore::open(self.store_dir()).unwrap();
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+        runtime.block_on(read_image(&store)).unwrap().unwrap()
     }
 
     fn log_path(&self, id: i32) -> PathBuf {

@@ -22,7 +22,7 @@ use taffrail_protocol::messages::produce::{PartitionProduceData, ProduceRequest,
 use taffrail_protocol::{ErrorCode, RecordSet};
 use uuid::Uuid;
 
-use super::{Client, DEADLINE_MS, eventually};
+use super::{Client, DEADLINE_MS, eventually, wait_until};
 
 pub const LATEST: i64 = -1;
 pub const EARLIEST: i64 = -2;
@@ -222,6 +222,13 @@ impl Client {
     pub fn end_offset(&mut self, topic: &Topic) -> i64 {
         let known = |found: &ListOffsetsPartitionResponse| found.error_code == ErrorCode::NONE;
         eventually("the leader is ready", || Some(self.list_offset(topic, LATEST)).filter(known)).offset
+    }
+
+    /// Returns once a lone broker has done a round of expiring things, as retention on a topic of its own shows.
+    pub fn await_housekeeping(&mut self) {
+        let witness = self.create("witness", 1, &[("retention.ms", "1")]);
+        self.produce(&witness, batch(&["x"]));
+        wait_until("retention has run", || self.list_offset(&witness, EARLIEST).offset == 1);
     }
 
     pub fn producer_id(&mut self) -> i64 {
