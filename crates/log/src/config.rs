@@ -64,6 +64,9 @@ pub struct VolumeOptions {
     pub compaction_keys: usize,
     /// The most that compaction and lookups by time unpack from one batch.
     pub max_decompressed_bytes: usize,
+    /// Appends are refused once the disk has less than this free, plus a 1024th of it for each log. With 0, only the
+    /// filesystem refuses them.
+    pub headroom_bytes: u64,
 }
 
 impl Default for VolumeOptions {
@@ -75,6 +78,7 @@ impl Default for VolumeOptions {
             max_open_segments: 4096,
             compaction_keys: 900_000,
             max_decompressed_bytes: 256 << 20,
+            headroom_bytes: 16 << 20,
         }
     }
 }

@@ -19,6 +19,8 @@ const BULK_WINDOW_BYTES: u64 = 256 << 10;
 pub(crate) enum Reading {
     Headers(Wait),
     Batches,
+    /// Whole batches that nobody else is known to want, from a descriptor that nobody else uses.
+    Once,
 }
 
 #[derive(Clone, Copy)]
@@ -97,7 +99,7 @@ impl<'a> Cursor<'a> {
         let window_end = self.window_position + self.window.len() as u64;
         if position < self.window_position || position + size_bytes > window_end {
             let ahead_bytes = match self.reading {
-                Reading::Batches => BULK_WINDOW_BYTES,
+                Reading::Batches | Reading::Once => BULK_WINDOW_BYTES,
                 Reading::Headers(_) if self.last_batch_bytes < HEADER_WINDOW_BYTES => HEADER_WINDOW_BYTES,
                 Reading::Headers(_) => 0,
             };
@@ -106,7 +108,15 @@ impl<'a> Cursor<'a> {
                 return Err(ReadError::WouldBlock);
             }
             let mut window = vec![0; read_bytes as usize];
-            self.file.raw.read_at(position, &mut window).map_err(|error| naming(&self.file.path, error))?;
+            let read = match self.reading {
+                // What lies ahead may be unreadable or gone, which is not this batch's fault.
+                Reading::Once => self.file.raw.read_once_at(position, &mut window).or_else(|_| {
+                    window.truncate(size_bytes as usize);
+                    self.file.raw.read_once_at(position, &mut window)
+                }),
+                _ => self.file.raw.read_at(position, &mut window),
+            };
+            read.map_err(|error| naming(&self.file.path, error))?;
             (self.window, self.window_position) = (window.into(), position);
         }
         let skip = (position - self.window_position) as usize;

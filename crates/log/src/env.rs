@@ -2,8 +2,10 @@
 
 use std::io;
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
 
+use crate::error::if_found;
 use crate::pool::Pool;
 use crate::{Disk, Error, Result, VolumeOptions};
 
@@ -14,11 +16,19 @@ pub(crate) struct Env {
     pub pool: Pool,
     /// Why nothing more may be written or believed.
     stopped: OnceLock<String>,
+    has_warned: AtomicBool,
 }
 
 impl Env {
     pub fn new(disk: Arc<dyn Disk>, root: PathBuf, options: VolumeOptions) -> Arc<Self> {
-        Arc::new(Self { disk, root, pool: Pool::new(options.max_open_segments), options, stopped: OnceLock::new() })
+        Arc::new(Self {
+            disk,
+            root,
+            pool: Pool::new(options.max_open_segments),
+            options,
+            stopped: OnceLock::new(),
+            has_warned: AtomicBool::new(false),
+        })
     }
 
     pub fn check(&self) -> Result<()> {
@@ -43,6 +53,48 @@ impl Env {
         }
     }
 
+    /// For work that can be left for later: `None` if the machine ran out of something.
+    pub fn unless_exhausted<T>(&self, result: Result<T>) -> Result<Option<T>> {
+        match result {
+            Err(error @ Error::Exhausted { .. }) => {
+                self.put_off(&error);
+                Ok(None)
+            }
+            other => other.map(Some),
+        }
+    }
+
+    /// Logs only the first such error since [`warn_again`](Self::warn_again): they last, and the work is retried.
+    pub fn put_off(&self, error: &dyn std::fmt::Display) {
+        if !self.has_warned.swap(true, Ordering::Relaxed) {
+            tracing::warn!(%error, "storage work is put off");
+        }
+    }
+
+    pub fn warn_again(&self) {
+        self.has_warned.store(false, Ordering::Relaxed);
+    }
+
+    /// A filesystem that cannot tell is left to refuse writes itself.
+    pub fn free_bytes(&self) -> u64 {
+        self.disk.free_bytes(&self.root).unwrap_or(u64::MAX)
+    }
+
+    /// Removes a directory of ours and its files, as far as it can.
+    pub fn remove_dir(&self, dir: &Path) -> Result<()> {
+        for name in self.attempt("list", dir, if_found(self.disk.list(dir)))?.unwrap_or_default() {
+            self.check()?;
+            // What is not a file is not ours, and keeps the directory in place.
+            if let Err(error) = self.disk.remove(&dir.join(&name)) {
+                tracing::warn!(path = %dir.join(name).display(), %error, "cannot remove a deleted log's file");
+            }
+        }
+        if let Err(error) = if_found(self.disk.remove_dir(dir)) {
+            tracing::warn!(path = %dir.display(), %error, "cannot remove a deleted log's directory");
+        }
+        Ok(())
+    }
+
     pub fn sync_dir(&self, path: &Path) -> Result<()> {
         self.check()?;
         self.dir_synced(path, self.disk.sync_dir(path))
@@ -64,15 +116,4 @@ fn is_out_of_descriptors(error: &io::Error) -> bool {
 pub(crate) fn is_exhaustion(error: &io::Error) -> bool {
     use io::ErrorKind::{FileTooLarge, OutOfMemory, QuotaExceeded, StorageFull};
     matches!(error.kind(), StorageFull | QuotaExceeded | OutOfMemory | FileTooLarge) || is_out_of_descriptors(error)
-}
-
-/// For work that can be left for later: `None` if the machine ran out of something.
-pub(crate) fn unless_exhausted<T>(result: Result<T>) -> Result<Option<T>> {
-    match result {
-        Err(error @ Error::Exhausted { .. }) => {
-            tracing::warn!(%error, "storage work is put off");
-            Ok(None)
-        }
-        other => other.map(Some),
-    }
 }

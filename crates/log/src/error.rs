@@ -65,9 +65,14 @@ pub enum ReadError {
     Io(#[from] io::Error),
 }
 
-/// The same error, with the file in its text.
+/// The same error, with the file in its text. The numbers that have no kind of their own get one that means the same.
 pub(crate) fn naming(path: &Path, error: io::Error) -> io::Error {
-    io::Error::new(error.kind(), format!("{}: {error}", path.display()))
+    let kind = match error.raw_os_error() {
+        Some(libc::EIO | libc::EBADMSG) => io::ErrorKind::InvalidData,
+        Some(libc::EMFILE | libc::ENFILE) => io::ErrorKind::OutOfMemory,
+        _ => error.kind(),
+    };
+    io::Error::new(kind, format!("{}: {error}", path.display()))
 }
 
 /// Turns "no such file" into `None`.

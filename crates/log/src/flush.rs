@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use crate::Result;
 use crate::dir::LogDir;
-use crate::env::{Env, unless_exhausted};
+use crate::env::Env;
 use crate::segment::{DataFile, Segment};
 
 /// What one log needs synced.
@@ -22,7 +22,7 @@ impl Flush {
     /// replays from further back, so a full disk does not stop the snapshot.
     pub fn save_producers(&mut self, segments: &[Arc<Segment>]) -> Result<()> {
         for segment in segments {
-            self.has_new_files |= unless_exhausted(segment.save_producers())? == Some(true);
+            self.has_new_files |= self.dir.env.unless_exhausted(segment.save_producers())? == Some(true);
         }
         Ok(())
     }

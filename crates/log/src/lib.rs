@@ -1,4 +1,4 @@
-//! Partitions on disk: segments, indexes, group commit, recovery, retention and compaction.
+//! Partitions on disk: segments, indexes, group commit, recovery, retention, compaction and the scrub.
 //!
 //! One thread owns a [`Volume`] and tells it the time; the crate has no clock and no threads. What is slow comes out
 //! as a [`SyncJob`] or a [`Chore`], to be run elsewhere and handed back. Any thread reads through a [`LogReader`].
@@ -21,6 +21,7 @@ mod names;
 mod pool;
 mod producers;
 mod read;
+mod scrub;
 mod segment;
 mod volume;
 

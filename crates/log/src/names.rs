@@ -47,6 +47,45 @@ impl Trash {
     }
 }
 
+/// A directory of files that a damaged log has given up.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Quarantine {
+    pub id: LogId,
+    pub generation: u64,
+    pub cause: Cause,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Cause {
+    /// It was the log's directory, and its name proves the same as that of a [`Trash`].
+    SetAside,
+    Salvaged,
+}
+
+impl fmt::Display for Quarantine {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let extension = match self.cause {
+            Cause::SetAside => "damaged",
+            Cause::Salvaged => "cut",
+        };
+        write!(f, "{}.{}.{extension}", self.id, self.generation)
+    }
+}
+
+impl Quarantine {
+    pub fn parse(name: &str) -> Option<Self> {
+        let (id, generation) = name.rsplit_once('.')?.0.split_once('.')?;
+        let (id, generation) = (LogId::parse(id)?, generation.parse().ok()?);
+        let mut all = [Cause::SetAside, Cause::Salvaged].into_iter().map(|cause| Self { id, generation, cause });
+        all.find(|quarantine| quarantine.to_string() == name)
+    }
+
+    /// Its name once it is to be removed.
+    pub fn as_trash(&self) -> Trash {
+        Trash { id: self.id, generation: self.generation }
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum FileKind {
     Log,

@@ -9,9 +9,9 @@ mod record;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-pub(crate) use self::record::{Change, Cleaning, Record, Snapshot, State, Trust};
+pub(crate) use self::record::{Change, Cleaning, Record, ScrubMark, SegmentKey, Snapshot, State, Trust};
 use crate::disk::SECTOR_BYTES;
-use crate::env::{Env, unless_exhausted};
+use crate::env::Env;
 use crate::error::if_found;
 use crate::frame::{self, Header, Magic, Place};
 use crate::{DiskFile, Error, Result};
@@ -143,7 +143,8 @@ impl Catalog {
         self.env.check()?;
         if !self.is_closed
             && self.end > 2 * self.base_bytes + 2 * spare_bytes(&self.env, self.base_bytes)
-            && let Some(rewritten) = unless_exhausted(Self::create(&self.env, self.salt, self.state.clone()))?
+            && let Some(rewritten) =
+                self.env.unless_exhausted(Self::create(&self.env, self.salt, self.state.clone()))?
         {
             *self = rewritten;
         }

@@ -53,6 +53,27 @@ pub(crate) enum Trust {
     Unchecked,
     /// The named file of the volume is damaged, so nothing tells how much of the log had been synced.
     Lost { file: String, position: u64 },
+    /// The directory was once found to be gone.
+    Missing,
+}
+
+/// The scrub goes through the segments from the highest of these to the lowest.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(crate) struct SegmentKey {
+    pub appended_ms: i64,
+    pub id: LogId,
+    pub base_offset: i64,
+}
+
+/// How far the scrub has come.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct ScrubMark {
+    /// When the last pass began.
+    pub started_ms: i64,
+    /// `None` if that pass has ended.
+    pub reached: Option<SegmentKey>,
+    /// The offsets at which damage was found, for the next open to check again.
+    pub damaged: Vec<(LogId, i64)>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -91,6 +112,7 @@ pub(crate) enum Change {
         id: LogId,
         generation: u64,
     },
+    Scrub(ScrubMark),
 }
 
 /// The sum of all changes.
@@ -100,6 +122,7 @@ pub(crate) struct State {
     pub journal_bytes: u64,
     pub journal_tail: u64,
     pub records: BTreeMap<LogId, Record>,
+    pub scrub: Option<ScrubMark>,
 }
 
 impl State {
@@ -122,6 +145,7 @@ impl State {
                 }
                 self.records.insert(id, record);
             }
+            Change::Scrub(mark) => self.scrub = Some(mark),
             Change::Drop { id, generation } => {
                 if self.records.get(&id).is_some_and(|record| record.generation <= generation) {
                     self.records.remove(&id);
@@ -137,6 +161,6 @@ impl State {
             self.token.map_or(Change::Opened, |token| Change::Closed { token }),
         ];
         let logs = self.records.iter().map(|(&id, record)| Change::Put { id, record: record.clone() });
-        volume.into_iter().chain(logs).collect()
+        volume.into_iter().chain(logs).chain(self.scrub.clone().map(Change::Scrub)).collect()
     }
 }

@@ -8,11 +8,14 @@
 
 mod keys;
 mod step;
+mod tombstones;
 
 use std::collections::BTreeSet;
 
 use self::keys::Keys;
 pub(crate) use self::step::Step;
+use self::tombstones::Kept;
+pub(crate) use self::tombstones::Tombstones;
 use crate::{Log, LogId};
 
 #[derive(Default)]
@@ -28,7 +31,9 @@ impl Log {
     /// Also seals the last segment, once `max.compaction.lag.ms` has run out for it.
     pub(crate) fn review_compaction(&mut self, now_ms: i64) -> Need {
         let mut need = Need::default();
-        let Some(config) = self.config.as_ref().filter(|config| config.compact) else { return need };
+        let Some(config) = self.config.as_ref().filter(|config| config.compact && self.blemishes.is_empty()) else {
+            return need;
+        };
         let (cleaning, segments) = (&self.contents.cleaning, &self.contents.segments);
         let mut has_come = |time_ms: i64| {
             if time_ms > now_ms {
@@ -57,7 +62,7 @@ impl Log {
         }
         let is_dirty_enough =
             dirty_bytes > 0 && dirty_bytes as f64 >= config.min_cleanable_dirty_ratio * total_bytes as f64;
-        let has_old_tombstones = total_bytes > 0 && cleaning.tombstones_due_ms.is_some_and(&mut has_come);
+        let has_old_tombstones = total_bytes > 0 && self.tombstones.due_ms(&self.contents).is_some_and(&mut has_come);
         need.is_due = (is_dirty_enough || is_overdue || has_old_tombstones) && has_come(self.compact_after_ms);
         need.end_offset = end_offset;
         need
@@ -78,7 +83,7 @@ pub(crate) struct Pass {
     last_batches: BTreeSet<i64>,
     /// Given to batches with a tombstone that have none yet.
     delete_horizon_ms: i64,
-    tombstones_due_ms: Option<i64>,
+    kept: Kept,
 }
 
 impl Pass {
@@ -93,7 +98,7 @@ impl Pass {
             keys: None,
             last_batches: log.contents.producers.last_batches_below(log.high_watermark),
             delete_horizon_ms: now_ms.saturating_add(log.config.as_ref()?.delete_retention_ms),
-            tombstones_due_ms: None,
+            kept: Kept::new(now_ms),
         })
     }
 }

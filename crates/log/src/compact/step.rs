@@ -1,5 +1,6 @@
 //! One step of a pass: a run of segments becomes one.
 
+use std::io;
 use std::ops::ControlFlow;
 use std::sync::Arc;
 
@@ -10,6 +11,7 @@ use crate::cursor::{Cursor, Located, Reading};
 use crate::dir::LogDir;
 use crate::error::naming;
 use crate::index::Indexer;
+use crate::log::Order;
 use crate::names::FileKind;
 use crate::read::seek;
 use crate::segment::{DataFile, History, Segment};
@@ -28,6 +30,10 @@ pub(crate) struct Step {
     clean_offset: i64,
     revision: u64,
     index_interval_bytes: u64,
+    /// The batch at each of these offsets, or else the next, stays: a copy of the log learns the epochs from them.
+    epoch_starts: Vec<i64>,
+    tombstone_bound: i64,
+    last_removed_tombstone: Option<i64>,
     done: Option<Done>,
 }
 
@@ -70,6 +76,9 @@ impl Step {
             clean_offset,
             revision: log.contents.cleaning.revision + 1,
             index_interval_bytes: config.index_interval_bytes,
+            epoch_starts: log.epochs().iter().map(|epoch| epoch.start_offset).collect(),
+            tombstone_bound: log.tombstones.bound,
+            last_removed_tombstone: None,
             done: None,
             pass,
         })
@@ -92,10 +101,12 @@ impl Step {
 
     /// Puts the output in place of the inputs, if they are still the log's. Returns the pass if it has further to go.
     pub fn finish(self, log: &mut Log) -> Option<Pass> {
-        let Self { mut pass, inputs, revision, done, .. } = self;
+        let Self { mut pass, inputs, revision, done, last_removed_tombstone, .. } = self;
         let done = done?;
         let (first, last) = (inputs.first()?, inputs.last()?);
-        let place = log.contents.segments.iter().position(|segment| Arc::ptr_eq(segment, first));
+        // The bound may have moved down meanwhile.
+        let is_allowed = last_removed_tombstone.is_none_or(|offset| offset < log.tombstones.bound);
+        let place = log.contents.segments.iter().position(|segment| Arc::ptr_eq(segment, first) && is_allowed);
         if let Done::Rewritten(indexer) = done {
             // Whether the output is used or not, there are now files to remove.
             log.contents.cleaning.revision = revision;
@@ -104,13 +115,19 @@ impl Step {
             let output = Segment::new(&log.dir, indexer, history, revision, first.unsaved_producers());
             log.contents.segments.splice(place?..place? + inputs.len(), [output]);
             log.publish(&inputs);
+            log.shed_blemishes();
         }
         place?;
         pass.next_offset = last.next_offset();
         let cleaning = &mut log.contents.cleaning;
         let is_last = pass.next_offset >= pass.end_offset;
         let earlier_due_ms = cleaning.tombstones_due_ms.filter(|_| !is_last || pass.end_offset < cleaning.clean_offset);
-        cleaning.tombstones_due_ms = earlier_due_ms.into_iter().chain(pass.tombstones_due_ms).min();
+        cleaning.tombstones_due_ms = earlier_due_ms.into_iter().chain(pass.kept.due_ms).min();
+        if is_last && earlier_due_ms.is_some() {
+            // The pass ended before some tombstones that an earlier one has seen.
+            [pass.end_offset, cleaning.clean_offset].into_iter().for_each(|offset| pass.kept.await_bound(offset));
+        }
+        log.tombstones.kept = is_last.then_some(pass.kept);
         cleaning.clean_offset = cleaning.clean_offset.max(pass.next_offset.min(pass.end_offset));
         log.progress.changed_layout();
         (!is_last).then_some(pass)
@@ -122,12 +139,13 @@ impl Step {
         }
         let env = &self.dir.env;
         let mut keys = Keys::new([env.disk.random(), env.disk.random()], env.options.compaction_keys);
+        let mut order = Order { end_offset: 0, epoch: None, may_overlap: true };
         'segments: for segment in &self.dirty {
             let file = self.reading(segment, segment.file(Wait::Block))?;
             let (_, first) = self.reading(segment, seek(segment, &file, self.clean_offset, Wait::Block))?;
             let range = first.map_or(0, |first| first.position)..segment.size_bytes();
             let mut cursor = Cursor::new(&file, range, segment.base_offset, Reading::Batches);
-            while let Some((located, batch)) = self.next_batch(segment, &mut cursor, pace)? {
+            while let Some((located, batch)) = self.next_batch(segment, &mut cursor, &mut order, pace)? {
                 let mut learn = || {
                     for record in &batch.records(env.options.max_decompressed_bytes)? {
                         let Record { key, offset, .. } = record?;
@@ -155,13 +173,18 @@ impl Step {
         let end_offset = inputs[inputs.len() - 1].next_offset();
         // A lone segment is not written again unless something in it changes.
         let mut output = if inputs.len() > 1 { Some(self.create_output()?) } else { None };
+        let mut order = Order { end_offset: inputs[0].base_offset, epoch: None, may_overlap: true };
+        let mut starts_passed = self.epoch_starts.partition_point(|&offset| offset < order.end_offset);
         for segment in &inputs {
             let file = self.reading(segment, segment.file(Wait::Block))?;
             let mut cursor = Cursor::new(&file, 0..segment.size_bytes(), segment.base_offset, Reading::Batches);
-            while let Some((located, batch)) = self.next_batch(segment, &mut cursor, pace)? {
+            while let Some((located, batch)) = self.next_batch(segment, &mut cursor, &mut order, pace)? {
                 let cleaned = self.clean(&batch).map_err(|error| Error::from(cursor.damage(&located, error)))?;
+                let starts = self.epoch_starts.partition_point(|&offset| offset < order.end_offset);
+                let starts_epoch = std::mem::replace(&mut starts_passed, starts) < starts;
                 // The last batch stays so that the segment ends where the next begins, and consumers get there.
                 let is_kept = cleaned.header.record_count() > 0
+                    || starts_epoch
                     || cleaned.header.next_offset() == end_offset
                     || cleaned.header.last_offset() >= self.pass.end_offset
                     || self.pass.last_batches.contains(&cleaned.header.last_offset());
@@ -196,24 +219,27 @@ impl Step {
             return Ok(batch.clone());
         };
         let is_past_horizon = header.delete_horizon().is_some_and(|horizon_ms| horizon_ms <= pass.now_ms);
-        let is_kept = |record: &Record<'_>| {
-            let is_expired = record.value.is_none() && is_past_horizon;
-            let is_live = |key| !is_expired && !keys.is_superseded(key, record.offset);
-            record.offset >= pass.end_offset || record.key.is_some_and(is_live)
-        };
         let limit_bytes = self.dir.env.options.max_decompressed_bytes;
         let mut verdicts = Vec::new();
-        let mut keeps_tombstone = false;
+        let mut tombstones: Option<(i64, i64)> = None;
         for record in &batch.records(limit_bytes)? {
-            let record = record?;
-            let is_kept = is_kept(&record);
-            keeps_tombstone |= is_kept && record.value.is_none();
+            let Record { offset, key, value, .. } = record?;
+            let is_latest = key.is_some_and(|key| !keys.is_superseded(key, offset));
+            let is_expired = value.is_none() && is_past_horizon && offset < self.tombstone_bound;
+            let is_kept = offset >= pass.end_offset || (is_latest && !is_expired);
+            if is_kept && value.is_none() {
+                tombstones = Some((tombstones.map_or(offset, |(first, _)| first), offset));
+            } else if is_latest && !is_kept {
+                self.last_removed_tombstone = Some(offset);
+            }
             verdicts.push(is_kept);
         }
         // The clock starts only once every tombstone of the batch has done its work.
-        let horizon_ms = (keeps_tombstone && header.last_offset() < pass.end_offset)
+        let horizon_ms = (tombstones.is_some() && header.last_offset() < pass.end_offset)
             .then(|| header.delete_horizon().unwrap_or(pass.delete_horizon_ms));
-        pass.tombstones_due_ms = pass.tombstones_due_ms.into_iter().chain(horizon_ms).min();
+        if let Some(((first, last), due_ms)) = tombstones.zip(horizon_ms) {
+            [first, last].into_iter().for_each(|offset| pass.kept.add(offset, due_ms, self.tombstone_bound));
+        }
         if verdicts.iter().all(|&is_kept| is_kept) && horizon_ms.or(header.delete_horizon()) == header.delete_horizon()
         {
             return Ok(batch.clone());
@@ -226,10 +252,12 @@ impl Step {
         &self,
         segment: &Segment,
         cursor: &mut Cursor<'_>,
+        order: &mut Order,
         pace: Pace<'_>,
     ) -> Result<Option<(Located, Batch)>, Stop> {
         let Some(located) = self.reading(segment, cursor.next())? else { return Ok(None) };
         let batch = self.reading(segment, cursor.load(&located))?;
+        self.reading(segment, order.admit(&batch.header).map_err(|what| cursor.damage(&located, what).into()))?;
         self.report(batch.size_bytes(), pace)?;
         Ok(Some((located, batch)))
     }
@@ -285,6 +313,11 @@ impl Step {
 
     fn drain(&self, output: &mut Output, pace: Pace<'_>) -> Result<(), Stop> {
         let (env, path, size_bytes) = (&self.dir.env, self.output_path(), output.buffer.len());
+        // Compaction may be what frees a full disk, so it gets a part of the headroom.
+        let headroom_bytes = env.options.headroom_bytes / 2;
+        if headroom_bytes > 0 && env.free_bytes() < headroom_bytes + size_bytes as u64 {
+            env.attempt::<()>("write", &path, Err(io::ErrorKind::StorageFull.into()))?;
+        }
         env.attempt("write", &path, output.file.write_at(output.written_bytes, &output.buffer))?;
         // At the throttle's pace, or the final sync would send it all at once, ahead of the sync rounds.
         env.fatal("sync", &path, output.file.start_writeback())?;

@@ -27,6 +27,10 @@ pub trait Disk: Send + Sync {
     fn size_bytes(&self, path: &Path) -> io::Result<u64>;
     /// Renames within one directory, atomically.
     fn rename(&self, from: &Path, to: &Path) -> io::Result<()>;
+    /// Gives a file a second name, in any directory.
+    fn link(&self, from: &Path, to: &Path) -> io::Result<()>;
+    /// How much more the filesystem that holds `path` would take from this process.
+    fn free_bytes(&self, path: &Path) -> io::Result<u64>;
     fn remove(&self, path: &Path) -> io::Result<()>;
     /// A number that clients cannot guess. It comes from here so that a simulation can seed it.
     fn random(&self) -> u64;
@@ -52,6 +56,11 @@ pub trait DiskFile: Send + Sync {
     fn map(&self, size_bytes: usize) -> io::Result<Box<dyn Mapping>>;
     /// The descriptor, where there is one.
     fn descriptor(&self) -> Option<BorrowedFd<'_>>;
+
+    /// Like [`read_at`](Self::read_at), but leaves the page cache as it was. May end read-ahead on this descriptor.
+    fn read_once_at(&self, position: u64, buffer: &mut [u8]) -> io::Result<()> {
+        self.read_at(position, buffer)
+    }
 
     fn write_at(&self, position: u64, bytes: &[u8]) -> io::Result<()> {
         self.write_parts_at(position, &mut [IoSlice::new(bytes)])

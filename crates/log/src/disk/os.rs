@@ -14,6 +14,8 @@ use super::{Disk, DiskFile, Mapping};
 
 /// `IOV_MAX`.
 const MAX_PARTS: usize = 1024;
+/// With fewer files left to make, the filesystem counts as full.
+const MIN_FREE_INODES: u64 = 64;
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct OsDisk;
@@ -54,6 +56,19 @@ impl Disk for OsDisk {
         fs::rename(from, to)
     }
 
+    fn link(&self, from: &Path, to: &Path) -> io::Result<()> {
+        fs::hard_link(from, to)
+    }
+
+    fn free_bytes(&self, path: &Path) -> io::Result<u64> {
+        let stats = rustix::fs::statvfs(path)?;
+        // A total of 0 means that there is no limit, or that it is not known.
+        if stats.f_files > 0 && stats.f_favail < MIN_FREE_INODES {
+            return Ok(0);
+        }
+        Ok(if stats.f_blocks == 0 { u64::MAX } else { stats.f_bavail.saturating_mul(stats.f_frsize) })
+    }
+
     fn remove(&self, path: &Path) -> io::Result<()> {
         fs::remove_file(path)
     }
@@ -72,6 +87,21 @@ impl DiskFile for OsFile {
 
     fn read_at(&self, position: u64, buffer: &mut [u8]) -> io::Result<()> {
         self.0.read_exact_at(buffer, position)
+    }
+
+    #[cfg(target_os = "linux")]
+    fn read_once_at(&self, position: u64, buffer: &mut [u8]) -> io::Result<()> {
+        use rustix::fs::{Advice, fadvise};
+        let size_bytes = buffer.len() as u64;
+        if self.is_cached(position, size_bytes) {
+            return self.read_at(position, buffer);
+        }
+        // Pages that were read ahead would pass for someone else's at the next call. Both are only advice.
+        let _ = fadvise(&self.0, 0, None, Advice::Random);
+        let read = self.read_at(position, buffer);
+        let skew = position % rustix::param::page_size() as u64;
+        let _ = fadvise(&self.0, position - skew, std::num::NonZeroU64::new(skew + size_bytes), Advice::DontNeed);
+        read
     }
 
     fn write_parts_at(&self, mut position: u64, mut parts: &mut [IoSlice<'_>]) -> io::Result<()> {
@@ -168,7 +198,11 @@ mod platform {
             return Ok(());
         }
         let error = io::Error::last_os_error();
-        if error.raw_os_error() == Some(libc::EIO) { Err(error) } else { Ok(()) }
+        // Only a call that was not made is harmless. Any other error, ENOSPC too, may have cost dirty pages.
+        match error.raw_os_error() {
+            Some(libc::ENOSYS | libc::EOPNOTSUPP | libc::EINVAL | libc::ESPIPE | libc::EPERM | libc::EINTR) => Ok(()),
+            _ => Err(error),
+        }
     }
 
     /// One system call, where the kernel has it (6.5). "No" proves nothing: overlayfs always says so.

@@ -23,8 +23,8 @@ struct Run<'a> {
 }
 
 impl Log {
+    /// The log is usable.
     pub(crate) fn append(&mut self, batches: &[Batch], now_ms: i64) -> Result<()> {
-        self.check_usable()?;
         let default_config;
         let config = match &self.config {
             Some(config) => &**config,

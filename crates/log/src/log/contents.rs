@@ -68,7 +68,10 @@ impl Contents {
         self.producers.add(header, now_ms);
         self.end_offset = header.next_offset();
         if self.last_epoch() != Some(header.leader_epoch()) {
-            self.epochs.push(EpochStart { epoch: header.leader_epoch(), start_offset: header.base_offset() });
+            // The first batch of a copy may follow a gap in which its epoch was already under way. A start that is too
+            // late would let a follower keep records that were never committed; one that is too early costs nothing.
+            let start_offset = if self.epochs.is_empty() { self.start_offset } else { header.base_offset() };
+            self.epochs.push(EpochStart { epoch: header.leader_epoch(), start_offset });
             self.trim_epochs();
         }
     }

@@ -5,6 +5,7 @@ mod contents;
 mod progress;
 mod recover;
 mod retention;
+mod salvage;
 mod truncate;
 
 use std::collections::BTreeSet;
@@ -12,14 +13,16 @@ use std::sync::Arc;
 
 use taffrail_protocol::batch::BatchHeader;
 
-pub(crate) use self::contents::Contents;
 pub use self::contents::EpochStart;
+pub(crate) use self::contents::{Contents, Order};
 pub(crate) use self::progress::{Point, Progress, Recorded};
 pub(crate) use self::recover::{Finding, Recovered, recover};
 use crate::catalog::{Record, Snapshot, Trust};
+use crate::compact::Tombstones;
 use crate::dir::LogDir;
 use crate::flush::Flush;
 use crate::read::{Closed, View};
+use crate::scrub::Blemish;
 use crate::segment::Segment;
 use crate::{Damage, LogConfig, LogId, LogReader, ProducerInfo, Result, SequenceCheck};
 
@@ -40,7 +43,13 @@ pub struct Log {
     pub(crate) review_at_ms: i64,
     /// After a compaction has failed.
     pub(crate) compact_after_ms: i64,
-    pub(crate) damage: Option<Box<Damage>>,
+    pub(crate) tombstones: Tombstones,
+    /// The damage that opening found.
+    pub(crate) unusable: Option<Box<Damage>>,
+    /// The damage found since, in the order of the segments.
+    pub(crate) blemishes: Vec<Blemish>,
+    /// It may take appends for a while after the disk counts as full.
+    pub(crate) is_essential: bool,
     pub(crate) reader: LogReader,
 }
 
@@ -57,7 +66,10 @@ impl Log {
             undone: BTreeSet::new(),
             review_at_ms: i64::MAX,
             compact_after_ms: i64::MIN,
-            damage: None,
+            tombstones: Tombstones::default(),
+            unusable: None,
+            blemishes: Vec::new(),
+            is_essential: false,
             reader: LogReader::default(),
         }
     }
@@ -119,20 +131,26 @@ impl Log {
         self.contents.producers.check(header, self.end_offset())
     }
 
-    /// A damaged log looks empty, and can only be reset or deleted. Until then its files are left as they are.
+    /// The first damage that is known. What the scrub has found clears when its batch leaves the log.
     pub fn damage(&self) -> Option<&Damage> {
-        self.damage.as_deref()
+        self.unusable.as_deref().or(self.blemishes.first().map(|first| &first.damage))
+    }
+
+    /// False after damage that opening found. Such a log looks empty, and can only be set aside, salvaged, reset or
+    /// deleted. Until then its files are left as they are.
+    pub fn is_usable(&self) -> bool {
+        self.unusable.is_none()
     }
 
     pub(crate) fn check_usable(&self) -> Result<()> {
         self.dir.env.check()?;
-        self.damage().map_or(Ok(()), |damage| Err(damage.clone().into()))
+        self.unusable.as_deref().map_or(Ok(()), |damage| Err(damage.clone().into()))
     }
 
     /// Shows readers the log as it is now, and then retires the segments that have left it.
     pub(crate) fn publish(&self, gone: &[Arc<Segment>]) {
         let Contents { segments, start_offset, epochs, .. } = &self.contents;
-        let closed = self.damage().cloned().map(Closed::Damaged);
+        let closed = self.unusable.as_deref().cloned().map(Closed::Damaged);
         self.reader.publish(View {
             segments: segments.clone(),
             start_offset: *start_offset,
@@ -150,6 +168,7 @@ impl Log {
         let expired = self.contents.advance_start(offset);
         self.high_watermark = self.high_watermark.max(self.start_offset());
         self.publish(&expired);
+        self.shed_blemishes();
         if !expired.is_empty() {
             self.progress.made_garbage();
         }

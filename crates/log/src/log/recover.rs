@@ -74,6 +74,11 @@ impl Recovery<'_> {
             return Err(Damage { id, file, position, offset: self.record.synced.offset, reason }.into());
         }
 
+        if self.record.trust == Trust::Missing {
+            let offset = self.record.start_offset;
+            return Err(self.damage(self.dir.path.clone(), 0, offset, "its directory went missing").into());
+        }
+
         let undecodable = || self.damage(self.dir.path.clone(), 0, 0, "its producers cannot be decoded");
         let mut contents = Contents::restore(self.dir, &snapshot).ok_or_else(undecodable)?;
         self.check_listed(&mut contents)?;

@@ -2,6 +2,9 @@
 
 use super::Log;
 
+/// How long records with old timestamps stay at least. Kafka looks only this often, and backfills rely on that.
+const GRACE_MS: i64 = 300_000;
+
 #[derive(Default)]
 pub(crate) struct Expiry {
     /// Where the log should start, if further on than it does.
@@ -21,8 +24,10 @@ impl Log {
             if meta.summary.next_offset > self.high_watermark {
                 break;
             }
-            let due_ms =
-                config.retention_ms.map(|retention_ms| meta.newest_ms().saturating_add(retention_ms).saturating_add(1));
+            let due_ms = config.retention_ms.map(|retention_ms| {
+                let readable_until_ms = meta.history.appended_ms.saturating_add(retention_ms.min(GRACE_MS));
+                meta.newest_ms().saturating_add(retention_ms).max(readable_until_ms).saturating_add(1)
+            });
             if meta.summary.size_bytes > excess_bytes && due_ms.is_none_or(|due_ms| due_ms > now_ms) {
                 expiry.due_ms = due_ms;
                 break;

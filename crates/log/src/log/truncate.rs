@@ -29,7 +29,7 @@ struct Shorter {
 }
 
 impl Log {
-    /// `offset` is below the end.
+    /// `offset` is at most the end.
     pub(crate) fn truncate(&mut self, offset: i64, generation: u64, catalog: &Mutex<Catalog>) -> Result<()> {
         let (dir, env) = (self.dir.clone(), self.dir.env.clone());
         let mut flush = self.flush();
@@ -54,6 +54,7 @@ impl Log {
         self.progress.changed_layout();
         (self.generation, self.high_watermark, self.is_sealed) = (generation, high_watermark, false);
         self.publish(&old.segments[whole_count..]);
+        self.shed_blemishes();
         *dir.lock() = Some(generation);
 
         let removed = (|| {
@@ -136,15 +137,19 @@ impl Log {
 /// The segment without the batches that reach `offset`, unless none is left.
 fn head_of(segment: &Arc<Segment>, file: &DataFile, offset: i64) -> Result<Option<Arc<Segment>>, ReadError> {
     let meta = segment.meta();
-    let (_, first_cut) = seek(segment, file, offset, Wait::Block)?;
-    let first_cut =
-        first_cut.ok_or_else(|| file.damage(meta.summary.size_bytes, offset, "the segment ends too early"))?;
-    if first_cut.position == 0 {
+    if offset <= segment.base_offset {
+        return Ok(None);
+    }
+    // Looking for the offset before leaves the first batch that goes unread, and that may be a damaged one.
+    let (_, edge) = seek(segment, file, offset - 1, Wait::Block)?;
+    let edge = edge.ok_or_else(|| file.damage(meta.summary.size_bytes, offset, "the segment ends too early"))?;
+    let size_bytes = if edge.header.last_offset() < offset { edge.end() } else { edge.position };
+    if size_bytes == 0 {
         return Ok(None);
     }
     let (offsets, times) = (segment.entries(IndexKind::Offset)?, segment.entries(IndexKind::Time)?);
-    let mut indexer = Indexer::rewind(&meta.summary, [&offsets, &times], first_cut.position);
-    let rest = indexer.summary.size_bytes..first_cut.position;
+    let mut indexer = Indexer::rewind(&meta.summary, [&offsets, &times], size_bytes);
+    let rest = indexer.summary.size_bytes..size_bytes;
     let mut cursor = Cursor::new(file, rest, segment.base_offset, Reading::Headers(Wait::Block));
     while let Some(batch) = cursor.next()? {
         indexer.add(&batch.header);

@@ -183,13 +183,17 @@ impl Segment {
         if wait == Wait::Never {
             return Err(ReadError::WouldBlock);
         }
+        Ok(self.adopt(self.private_file()?))
+    }
+
+    /// A descriptor for the caller alone, which takes no other segment's place in the pool.
+    pub fn private_file(&self) -> Result<Arc<DataFile>, ReadError> {
         let file = self.open_by_path();
         // Deletion renames the directory and retires its segments in one step, under the lock.
         if self.dir.is_deleted() || self.is_retired() {
             return Err(ReadError::Deleted);
         }
-        let file = file.map_err(|error| naming(&self.dir.file(self.base_offset, FileKind::Log), error))?;
-        Ok(self.adopt(file))
+        Ok(file.map_err(|error| naming(&self.dir.file(self.base_offset, FileKind::Log), error))?)
     }
 
     /// Only the writer retires segments, so it needs no checks.

@@ -5,9 +5,9 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 
 use super::Volume;
-use crate::catalog::{Catalog, Change, Record};
+use crate::catalog::{Catalog, Change, Record, ScrubMark};
 use crate::dir::LogDir;
-use crate::env::{Env, unless_exhausted};
+use crate::env::Env;
 use crate::flush::{Flush, Root, flush_all};
 use crate::log::Recorded;
 use crate::names::Trash;
@@ -52,6 +52,7 @@ pub(super) struct Checkpoint {
     items: Vec<Item>,
     trash: Vec<Trash>,
     journal_tail: Option<u64>,
+    pub scrub: Option<ScrubMark>,
     pub last_change: Option<Change>,
     taken_ms: i64,
 }
@@ -59,7 +60,7 @@ pub(super) struct Checkpoint {
 impl Log {
     pub(super) fn checkpoint_depth(&self, reasons: Reasons, now_ms: i64) -> Option<Depth> {
         let (progress, recorded) = (&self.progress, &self.progress.recorded);
-        if !progress.has_dir || self.damage.is_some() {
+        if !progress.has_dir || !self.is_usable() {
             return None;
         }
         let is_old = |since_ms: i64| !(0..SNAPSHOT_AFTER_MS).contains(&now_ms.saturating_sub(since_ms));
@@ -86,7 +87,7 @@ impl Log {
     pub(super) fn is_recorded(&self) -> bool {
         let (progress, recorded) = (&self.progress, &self.progress.recorded);
         !progress.has_dir
-            || self.damage.is_some()
+            || !self.is_usable()
             || (progress.snapshot.as_ref().is_some_and(|snapshot| snapshot.end_offset == self.end_offset())
                 && progress.layout_changes == recorded.layout_changes
                 && self.start_offset() == progress.durable_start_offset
@@ -133,6 +134,7 @@ impl Volume {
             items,
             trash: self.deletions.listed.iter().copied().collect(),
             journal_tail: frees_journal.then_some(self.ring.head),
+            scrub: None,
             last_change: None,
             taken_ms: now_ms,
         }
@@ -142,6 +144,9 @@ impl Volume {
     pub(super) fn finish_checkpoint(&mut self, checkpoint: Checkpoint) -> Vec<LogId> {
         self.ring.tail = checkpoint.journal_tail.unwrap_or(self.ring.tail);
         self.deletions.unlisted(&checkpoint.trash);
+        if let Some(mark) = checkpoint.scrub {
+            self.scrub.recorded = mark;
+        }
         let mut moved = Vec::new();
         for Item { dir, record, recorded, flush, .. } in checkpoint.items {
             let Some(log) = self.log_at(dir.id, record.generation) else { continue };
@@ -171,7 +176,7 @@ impl Volume {
 
 impl Checkpoint {
     pub fn is_empty(&self) -> bool {
-        self.items.is_empty() && self.trash.is_empty() && self.journal_tail.is_none()
+        self.items.is_empty() && self.trash.is_empty() && self.journal_tail.is_none() && self.scrub.is_none()
     }
 
     pub fn run(&mut self) -> Result<()> {
@@ -188,13 +193,21 @@ impl Checkpoint {
         let live = self.items.iter().filter(|item| !item.dir.is_deleted());
         let puts = live.map(|item| Change::Put { id: item.dir.id, record: item.record.clone() });
         let tail = self.journal_tail.map(|position| Change::JournalTail { position });
+        let scrub = self.scrub.clone().map(Change::Scrub);
         catalog.commit(
-            self.trash.iter().map(Trash::unlist).chain(puts).chain(tail).chain(self.last_change.take()).collect(),
+            self.trash
+                .iter()
+                .map(Trash::unlist)
+                .chain(puts)
+                .chain(tail)
+                .chain(scrub)
+                .chain(self.last_change.take())
+                .collect(),
         )?;
         catalog.shrink()?;
         drop(catalog);
 
         let mut unsaved = self.items.iter().flat_map(|item| &item.unsaved);
-        unless_exhausted(unsaved.try_for_each(|segment| segment.save_indexes())).map(drop)
+        self.env.unless_exhausted(unsaved.try_for_each(|segment| segment.save_indexes())).map(drop)
     }
 }

@@ -6,17 +6,19 @@ use std::sync::Arc;
 
 use super::Volume;
 use super::checkpoint::{Checkpoint, Reasons};
+use super::scrub::ScrubWork;
 use crate::catalog::Snapshot;
 use crate::compact::{Pass, Step};
 use crate::dir::{LogDir, Tidy};
-use crate::env::{Env, unless_exhausted};
-use crate::names::Trash;
-use crate::{LogId, Result};
+use crate::env::Env;
+use crate::names::{FileName, Trash};
+use crate::{Error, LogId, Result};
 
 /// Less than the second at which the owner calls, so that an early call is not skipped.
 const REVIEW_EVERY_MS: i64 = 500;
 const CHECKPOINT_EVERY_MS: i64 = 5_000;
 const CLOSE_IDLE_EVERY_MS: i64 = 30_000;
+const WARN_EVERY_MS: i64 = 60_000;
 const COMPACTION_RETRY_MS: i64 = 60_000;
 /// Bounds what recovery has to read of logs that ask for syncs.
 const BULK_VOLUME_BYTES: u64 = 256 << 20;
@@ -30,8 +32,10 @@ pub enum ChoreKind {
     Removal,
     /// Does no I/O: finishing it moves the starts of logs.
     Retention,
-    /// The only kind that can take minutes.
+    /// Can take minutes, and is paced.
     Compaction,
+    /// Checks a few megabytes of stored batches, and is paced.
+    Scrub,
 }
 
 #[must_use = "no other chore of its kind starts until this one has been run and finished"]
@@ -48,6 +52,7 @@ enum Work {
     Removal { env: Arc<Env>, trash: Vec<Trash>, untidy: Vec<Untidy> },
     Retention { ids: BTreeSet<LogId>, now_ms: i64 },
     Compaction(Box<Step>),
+    Scrub(ScrubWork),
 }
 
 struct Untidy {
@@ -82,6 +87,7 @@ pub(super) struct Schedule {
     review: Timer,
     periodic: Timer,
     close_idle: Timer,
+    warn: Timer,
     /// The earliest `review_at_ms` of any log.
     review_all_at_ms: i64,
     /// `Some` if a checkpoint should be looked into.
@@ -92,12 +98,18 @@ pub(super) struct Schedule {
     pass: Option<Pass>,
 }
 
+impl Schedule {
+    pub fn rest(&mut self, kind: ChoreKind) {
+        self.resting.insert(kind);
+    }
+}
+
 impl Chore {
     pub fn kind(&self) -> ChoreKind {
         self.0.kind()
     }
 
-    /// Blocks. `pace` is told the bytes that compaction reads and writes: it may sleep, or break to cancel.
+    /// Blocks. `pace` is told the bytes that compaction or the scrub has moved: it may sleep, or break to cancel.
     pub fn run(self, pace: &mut dyn FnMut(usize) -> ControlFlow<()>) -> ChoreOutcome {
         let mut work = self.0;
         let result = match &mut work {
@@ -111,6 +123,10 @@ impl Chore {
             }
             Work::Retention { .. } => Ok(()),
             Work::Compaction(step) => step.run(pace),
+            Work::Scrub(scrub) => {
+                scrub.run(pace);
+                Ok(())
+            }
         };
         ChoreOutcome { work, result }
     }
@@ -129,6 +145,7 @@ impl Work {
             Self::Removal { .. } => ChoreKind::Removal,
             Self::Retention { .. } => ChoreKind::Retention,
             Self::Compaction(_) => ChoreKind::Compaction,
+            Self::Scrub(_) => ChoreKind::Scrub,
         }
     }
 }
@@ -141,7 +158,8 @@ impl Volume {
         if self.schedule.review.fires(REVIEW_EVERY_MS, now_ms) {
             self.review(now_ms);
         }
-        let kinds = [ChoreKind::Retention, ChoreKind::Checkpoint, ChoreKind::Removal, ChoreKind::Compaction];
+        let kinds =
+            [ChoreKind::Retention, ChoreKind::Checkpoint, ChoreKind::Removal, ChoreKind::Compaction, ChoreKind::Scrub];
         let work = kinds.into_iter().find_map(|kind| match kind {
             _ if self.schedule.out.contains(&kind) || self.schedule.resting.contains(&kind) => None,
             ChoreKind::Checkpoint => self.next_checkpoint(now_ms),
@@ -150,20 +168,22 @@ impl Volume {
                 .filter(|ids| !ids.is_empty())
                 .map(|ids| Work::Retention { ids, now_ms }),
             ChoreKind::Compaction => self.next_compaction(now_ms),
+            ChoreKind::Scrub => self.next_scrub().map(Work::Scrub),
         })?;
         self.schedule.out.insert(work.kind());
         Some(Chore(work))
     }
 
-    /// Returns the logs whose start or durable start has moved. It fails only if the volume has: a chore that ran out
-    /// of space or met damage is logged, and tried again later.
+    /// Returns the logs whose start or durable start has moved, or whose damage has changed. It fails only if the
+    /// volume has: a chore that ran out of space is logged, and tried again later.
     pub fn finish_chore(&mut self, outcome: ChoreOutcome) -> Result<Vec<LogId>> {
         let ChoreOutcome { work, result } = outcome;
         self.schedule.out.remove(&work.kind());
         self.env.check()?;
         match work {
             Work::Compaction(step) => self.finish_compaction(*step, result),
-            _ if unless_exhausted(result)?.is_none() => _ = self.schedule.resting.insert(work.kind()),
+            _ if self.env.unless_exhausted(result)?.is_none() => self.schedule.rest(work.kind()),
+            Work::Scrub(scrub) => return Ok(self.finish_scrub(scrub).into_iter().collect()),
             Work::Checkpoint(checkpoint) => return Ok(self.finish_checkpoint(*checkpoint)),
             Work::Removal { trash, untidy, .. } => self.finish_removal(&trash, untidy),
             Work::Retention { ids, now_ms } => {
@@ -175,7 +195,12 @@ impl Volume {
 
     /// Looks at the logs that have changed, and at those that time has caught up with.
     fn review(&mut self, now_ms: i64) {
+        self.review_scrub(now_ms);
+        self.room.review(&self.env, self.logs.len());
         let Self { logs, busy, schedule, .. } = self;
+        if schedule.warn.fires(WARN_EVERY_MS, now_ms) {
+            self.env.warn_again();
+        }
         schedule.resting.clear();
         if schedule.close_idle.fires(CLOSE_IDLE_EVERY_MS, now_ms) {
             self.env.pool.close_idle();
@@ -228,7 +253,11 @@ impl Volume {
             self.schedule.appended_bytes = 0;
         }
         let reasons = Reasons { is_journal_filling, is_bulky, ..asked };
-        let checkpoint = self.plan_checkpoint(|log| log.checkpoint_depth(reasons, now_ms), now_ms);
+        let mut checkpoint = self.plan_checkpoint(|log| log.checkpoint_depth(reasons, now_ms), now_ms);
+        // On a full disk, what is left of the catalog is for the commits that free space.
+        let (recorded, takes_progress) = (&self.scrub.recorded, reasons.is_periodic && !self.room.is_full);
+        checkpoint.scrub = Some(self.scrub_mark())
+            .filter(|mark| mark.damaged != recorded.damaged || (takes_progress && mark != recorded));
         (!checkpoint.is_empty()).then(|| Work::Checkpoint(Box::new(checkpoint)))
     }
 
@@ -280,11 +309,21 @@ impl Volume {
 
     fn finish_compaction(&mut self, step: Step, result: Result<()>) {
         let Some(log) = self.log_at(step.pass.id, step.pass.generation) else { return };
-        if let Err(error) = result {
-            tracing::error!(log = %log.id(), %error, "cannot compact");
+        let id = log.id();
+        if result.is_err() {
             log.compact_after_ms = step.pass.now_ms.saturating_add(COMPACTION_RETRY_MS);
         }
         self.schedule.pass = step.finish(log);
+        match result {
+            Ok(()) => {}
+            // The scrub decides: a batch that cannot be unpacked may be just as its producer sent it, on every replica.
+            Err(Error::Damaged(damage)) => {
+                tracing::warn!(log = %id, reason = damage.reason, offset = damage.offset, "cannot compact");
+                let file = damage.file.file_name().and_then(|name| FileName::parse(name.to_str()?));
+                self.suspect(id, file.map_or(damage.offset, |file| file.base_offset));
+            }
+            Err(error) => self.env.put_off(&error),
+        }
         self.schedule.checkpoint.get_or_insert_default();
     }
 }

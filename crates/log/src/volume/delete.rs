@@ -41,25 +41,16 @@ impl Trash {
     }
 
     pub(super) fn remove(&self, env: &Env) -> Result<()> {
-        let dir = env.root.join(self.to_string());
-        for name in env.attempt("list", &dir, if_found(env.disk.list(&dir)))?.unwrap_or_default() {
-            env.check()?;
-            // What is not a file is not ours, and keeps the directory in place.
-            if let Err(error) = env.disk.remove(&dir.join(&name)) {
-                tracing::warn!(path = %dir.join(name).display(), %error, "cannot remove a deleted log's file");
-            }
-        }
-        if let Err(error) = if_found(env.disk.remove_dir(&dir)) {
-            tracing::warn!(path = %dir.display(), %error, "cannot remove a deleted log's directory");
-        }
-        Ok(())
+        env.remove_dir(&env.root.join(self.to_string()))
     }
 }
 
 impl Volume {
     /// Frees the id at once. The next sync round makes the deletion durable, which
-    /// [`is_deletion_pending`](Self::is_deletion_pending) shows; a chore removes the files. An unknown id is no error.
+    /// [`is_deletion_pending`](Self::is_deletion_pending) shows; a chore removes the files, those in quarantine
+    /// too. An unknown id is no error.
     pub fn delete(&mut self, id: LogId) -> Result<()> {
+        self.drop_quarantines(id)?;
         if self.logs.contains_key(&id) {
             self.discard(id, View { closed: Some(Closed::Deleted), ..View::default() })?;
             self.logs.remove(&id);
@@ -83,11 +74,8 @@ impl Volume {
         if start_offset == 0 && !old.progress.has_dir && !self.is_deletion_pending(id) {
             return self.env.check();
         }
-        let (config, reader) = (old.config.clone(), old.reader());
         self.discard(id, View::default())?;
-        let mut log = self.blank_log(id);
-        (log.config, log.reader) = (config, reader);
-        self.logs.insert(id, Box::new(log));
+        self.start_again(id);
 
         let (env, catalog) = (self.env.clone(), self.catalog.clone());
         let trash: Vec<_> = self.deletions.listed.iter().copied().collect();
@@ -109,21 +97,42 @@ impl Volume {
         Ok(())
     }
 
-    /// Moves the log's directory out of the way, and shows its readers `view`.
+    /// Makes the log's directory trash, and shows its readers `view`.
     fn discard(&mut self, id: LogId, view: View) -> Result<()> {
-        self.env.check()?;
         let log = self.logs.get(&id).ok_or(Error::UnknownLog(id))?;
-        let mut generation = log.dir.lock();
-        if log.progress.has_dir {
-            let trash = Trash { id, generation: log.generation };
-            let renamed = self.env.disk.rename(&log.dir.path, &self.env.root.join(trash.to_string()));
-            self.env.attempt("rename", &log.dir.path, if_found(renamed))?;
+        let (trash, has_dir) = (Trash { id, generation: log.generation }, log.progress.has_dir);
+        self.move_away(id, &trash.to_string(), view)?;
+        if has_dir {
             self.deletions.renamed.insert(trash);
             self.deletions.listed.insert(trash);
+        }
+        Ok(())
+    }
+
+    /// Gives the log's directory another name, and shows its readers `view`.
+    pub(super) fn move_away(&self, id: LogId, name: &str, view: View) -> Result<()> {
+        let (env, log) = (&self.env, self.logs.get(&id).ok_or(Error::UnknownLog(id))?);
+        env.check()?;
+        let (mut generation, path) = (log.dir.lock(), env.root.join(name));
+        if log.progress.has_dir
+            && env.attempt("rename", &log.dir.path, if_found(env.disk.rename(&log.dir.path, &path)))?.is_none()
+        {
+            // The directory went missing, but recovery still needs the name.
+            env.attempt("create", &path, env.disk.create_dir(&path))?;
         }
         *generation = None;
         log.reader.publish(view);
         log.contents.segments.iter().for_each(|segment| segment.retire());
         Ok(())
+    }
+
+    /// Puts a blank log in the place of one that has been moved away, with what the owner had told that one.
+    pub(super) fn start_again(&mut self, id: LogId) {
+        let mut log = self.blank_log(id);
+        if let Some(old) = self.logs.remove(&id) {
+            (log.is_essential, log.tombstones.bound) = (old.is_essential, old.tombstones.bound);
+            (log.config, log.reader) = (old.config, old.reader);
+        }
+        self.logs.insert(id, Box::new(log));
     }
 }

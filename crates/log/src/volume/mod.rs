@@ -4,6 +4,9 @@ mod checkpoint;
 mod chore;
 mod delete;
 mod open;
+mod quarantine;
+mod room;
+mod scrub;
 mod sync;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -17,16 +20,20 @@ use self::chore::Schedule;
 pub use self::chore::{Chore, ChoreKind, ChoreOutcome};
 use self::delete::Deletions;
 pub use self::open::Recovery;
+use self::room::Room;
+use self::scrub::Scrub;
 use self::sync::Rounds;
 pub use self::sync::{SyncJob, SyncOutcome};
 use crate::catalog::Catalog;
 use crate::dir::LogDir;
 use crate::env::Env;
 use crate::journal::{Journal, Ring};
+use crate::names::Quarantine;
 use crate::{Error, Log, LogConfig, LogId, Result};
 
 /// Owned by one thread. Its calls write to the page cache but neither sync nor scan, except for
-/// [`truncate`](Self::truncate), [`reset`](Self::reset), opening and closing. `now_ms` is the wall clock.
+/// [`truncate`](Self::truncate), [`reset`](Self::reset), [`set_aside`](Self::set_aside),
+/// [`salvage`](Self::salvage), opening and closing. `now_ms` is the wall clock.
 ///
 /// Dropping it without [`close`](Self::close) is a crash.
 pub struct Volume {
@@ -41,6 +48,9 @@ pub struct Volume {
     deletions: Deletions,
     rounds: Rounds,
     schedule: Schedule,
+    quarantines: BTreeSet<Quarantine>,
+    scrub: Scrub,
+    room: Room,
 }
 
 impl Volume {
@@ -75,10 +85,37 @@ impl Volume {
     /// Stores batches that are stamped and valid. Offsets may skip forward, and the first batch of an empty log may
     /// begin below its start. After a recoverable error the log is as it was.
     pub fn append(&mut self, id: LogId, batches: &[Batch], now_ms: i64) -> Result<()> {
-        let log = self.change(id).ok_or(Error::UnknownLog(id))?;
+        let (size_bytes, log_count) = (batches.iter().map(|batch| batch.size_bytes() as u64).sum(), self.logs.len());
+        let log = self.logs.get_mut(&id).ok_or(Error::UnknownLog(id))?;
+        log.check_usable()?;
+        self.room.take(&self.env, log_count, size_bytes, log.is_essential)?;
+        mark_busy(&mut self.busy, log);
         log.append(batches, now_ms)?;
-        self.schedule.appended_bytes += batches.iter().map(|batch| batch.size_bytes() as u64).sum::<u64>();
+        self.schedule.appended_bytes += size_bytes;
         Ok(())
+    }
+
+    /// Whether appends are being refused for lack of space, as of the last one or the last second.
+    pub fn is_full(&self) -> bool {
+        self.room.is_full
+    }
+
+    /// Lets the log use half of the headroom. For the few logs without which consumers cannot go on. It is not stored.
+    pub fn set_essential(&mut self, id: LogId) {
+        if let Some(log) = self.logs.get_mut(&id) {
+            log.is_essential = true;
+        }
+    }
+
+    /// Compaction removes a tombstone only below this offset, which is 0 until it is set and may move down. It should
+    /// be the lowest synced end among all replicas: one that missed a tombstone would bring its key back.
+    pub fn set_tombstone_bound(&mut self, id: LogId, offset: i64) {
+        let Some(log) = self.logs.get_mut(&id) else { return };
+        if std::mem::replace(&mut log.tombstones.bound, offset) < offset
+            && log.contents.cleaning.tombstones_due_ms.is_some()
+        {
+            mark_busy(&mut self.busy, log);
+        }
     }
 
     /// Removes every batch that reaches `offset`, durably. The log then ends after the last batch that stays; if none
@@ -104,7 +141,9 @@ impl Volume {
 
     /// Moves the start forward, at most to the end, and asks for the sync round that will make this durable.
     pub fn advance_start(&mut self, id: LogId, offset: i64) {
+        let damaged_offset = self.logs.get(&id).and_then(|log| log.damage()).map(|damage| damage.offset);
         if self.logs.get_mut(&id).is_some_and(|log| log.advance_start(offset)) {
+            self.recheck_first_segment(id, damaged_offset);
             self.change(id);
             self.request_sync(id);
         }

@@ -10,14 +10,15 @@ use uuid::Uuid;
 
 use super::checkpoint::Depth;
 use super::delete::Deletions;
+use super::scrub::{Scrub, Start};
 use super::{Volume, mark_busy};
-use crate::catalog::{self, Catalog, Change, Found, Record, State, Trust};
+use crate::catalog::{self, Catalog, Change, Found, Record, ScrubMark, State, Trust};
 use crate::dir::LogDir;
 use crate::env::Env;
 use crate::flush::{Flush, Root, flush_all};
 use crate::journal::{self, Journal, Replay};
 use crate::log::{Finding, Progress, Recovered, recover};
-use crate::names::{FileKind, Trash};
+use crate::names::{Cause, FileKind, Quarantine, Trash};
 use crate::segment::DataFile;
 use crate::{Damage, Disk, Log, LogId, Result, VolumeOptions};
 
@@ -29,8 +30,9 @@ const FLUSH_GROUP_LOGS: usize = 128;
 pub struct Recovery {
     /// The token given to [`Volume::close`], if every log is exactly as it was then. No later open returns it.
     pub shutdown_token: Option<Uuid>,
+    /// One for each log that is not usable.
     pub damaged: Vec<Damage>,
-    /// Logs whose directory is gone although they were not deleted. The volume has forgotten them.
+    /// Logs whose directory is gone although they were not deleted. They are among the damaged.
     pub missing: Vec<LogId>,
 }
 
@@ -38,6 +40,7 @@ pub struct Recovery {
 struct Listing {
     logs: BTreeSet<LogId>,
     trash: BTreeSet<Trash>,
+    quarantines: BTreeSet<Quarantine>,
 }
 
 impl Volume {
@@ -57,14 +60,15 @@ impl Volume {
         let listing = Listing::read(&env)?;
         let mut catalog = load_catalog(&env, &listing)?;
         let token = catalog.state.token;
-        let (journal, mut replay) = open_journal(&env, &catalog, &listing)?;
+        let (journal, mut replay) = open_journal(&env, &mut catalog, &listing)?;
         let generations = catalog.state.records.values().map(|record| record.generation);
-        let mut next_generation =
-            generations.chain(listing.trash.iter().map(|trash| trash.generation)).max().unwrap_or(0) + 1;
+        let mut next_generation = generations.max().unwrap_or(0).max(listing.last_generation()) + 1;
         let mut recovery = Recovery::default();
 
         // The token goes before anything else changes.
-        let mut changes: Vec<_> = [Change::Opened].into_iter().chain(listing.trash.iter().map(Trash::unlist)).collect();
+        let set_aside = listing.quarantines.iter().filter(|quarantine| quarantine.cause == Cause::SetAside);
+        let ended = listing.trash.iter().copied().chain(set_aside.map(Quarantine::as_trash));
+        let mut changes: Vec<_> = [Change::Opened].into_iter().chain(ended.map(|trash| trash.unlist())).collect();
         let mut has_changed = false;
         if token.is_some() {
             for &id in listing.logs.iter().filter(|id| !catalog.state.records.contains_key(id)) {
@@ -76,13 +80,9 @@ impl Volume {
         catalog.commit(changes)?;
 
         let mut changes = Vec::new();
-        for (&id, record) in catalog.state.records.iter().filter(|(id, _)| !listing.logs.contains(id)) {
-            tracing::error!(log = %id, "the log's directory is missing");
-            recovery.missing.push(id);
-            changes.push(Change::Drop { id, generation: record.generation });
-        }
         let (mut logs, mut flushes) = (BTreeMap::new(), Vec::new());
-        for &id in &listing.logs {
+        let ids: BTreeSet<_> = listing.logs.iter().chain(catalog.state.records.keys()).copied().collect();
+        for id in ids {
             let listed = catalog.state.records.get(&id);
             let mut record = listed.cloned().unwrap_or_else(|| {
                 next_generation += 1;
@@ -90,7 +90,11 @@ impl Volume {
             });
             let journaled = listed.and_then(|_| replay.logs.remove(&(id, record.generation))).unwrap_or_default();
             record.synced = record.synced.max(journaled.synced);
-            if let (Some(position), Trust::Sound) = (replay.lost_at, &record.trust) {
+            let is_missing = !listing.logs.contains(&id);
+            if is_missing {
+                recovery.missing.push(id);
+                record.trust = Trust::Missing;
+            } else if let (Some(position), Trust::Sound) = (replay.lost_at, &record.trust) {
                 record.trust = Trust::Lost { file: journal::FILE_NAME.into(), position };
             }
             let dir = LogDir::new(&env, id, record.generation);
@@ -98,7 +102,7 @@ impl Volume {
             let is_as_recorded = matches!(finding, Finding::AsRecorded(_));
             has_changed |= !is_as_recorded;
             let log = revive(dir, &mut record, finding);
-            if token.is_none() || !is_as_recorded {
+            if !is_missing && (token.is_none() || !is_as_recorded) {
                 include_last_segment(&log, &mut flush)?;
                 flush.save_producers(&log.contents.segments)?;
                 flushes.push(flush);
@@ -115,12 +119,14 @@ impl Volume {
         flush_all(&env, flushes.iter(), Root::Unchanged)?;
         let ring = journal.ring_after(catalog.state.journal_tail);
         changes.push(Change::JournalTail { position: ring.tail });
+        let mark = catalog.state.scrub.clone().unwrap_or(ScrubMark { started_ms: now_ms, ..ScrubMark::default() });
+        changes.extend(catalog.state.scrub.is_none().then(|| Change::Scrub(mark.clone())));
         catalog.commit(changes)?;
-        recovery.shutdown_token = token.filter(|_| !has_changed && recovery.missing.is_empty());
+        recovery.shutdown_token = token.filter(|_| !has_changed);
 
         let mut busy = BTreeSet::new();
         logs.values_mut().filter(|log| !log.is_recorded()).for_each(|log| mark_busy(&mut busy, log));
-        let volume = Self {
+        let mut volume = Self {
             env,
             catalog: Arc::new(Mutex::new(catalog)),
             journal: Arc::new(journal),
@@ -131,7 +137,19 @@ impl Volume {
             deletions: Deletions { removable: listing.trash, ..Deletions::default() },
             rounds: Default::default(),
             schedule: Default::default(),
+            quarantines: listing.quarantines.clone(),
+            scrub: Scrub::new(mark),
+            room: Default::default(),
         };
+        for Quarantine { id, .. } in listing.quarantines {
+            // So that the owner, who deletes by `ids`, sees that something is left.
+            if !volume.logs.contains_key(&id) {
+                volume.start_again(id);
+            }
+            let kept = volume.keep_fullest(id);
+            volume.env.unless_exhausted(kept)?;
+        }
+        volume.resume_scrub(if recovery.shutdown_token.is_some() { Start::Clean } else { Start::Unclean }, now_ms);
         Ok((volume, recovery))
     }
 
@@ -140,6 +158,7 @@ impl Volume {
     pub fn close(self, token: Uuid) -> Result<()> {
         self.logs.values().try_for_each(|log| log.sync_undone())?;
         let mut checkpoint = self.plan_checkpoint(|log| (!log.is_recorded()).then_some(Depth::Snapshot), 0);
+        checkpoint.scrub = Some(self.scrub_mark());
         checkpoint.last_change = Some(Change::Closed { token });
         checkpoint.run()
     }
@@ -154,7 +173,14 @@ impl Listing {
         Ok(Self {
             logs: names.iter().filter_map(|name| LogId::parse(name)).collect(),
             trash: names.iter().filter_map(|name| Trash::parse(name)).collect(),
+            quarantines: names.iter().filter_map(|name| Quarantine::parse(name)).collect(),
         })
+    }
+
+    /// The highest that a name holds.
+    fn last_generation(&self) -> u64 {
+        let quarantined = self.quarantines.iter().map(|quarantine| quarantine.generation);
+        self.trash.iter().map(|trash| trash.generation).chain(quarantined).max().unwrap_or(0)
     }
 }
 
@@ -189,20 +215,32 @@ fn load_catalog(env: &Arc<Env>, listing: &Listing) -> Result<Catalog> {
             synced => env.dir_synced(ancestor, synced)?,
         }
     }
-    let generation = listing.trash.iter().map(|trash| trash.generation).max().unwrap_or(0) + 1;
+    let generation = listing.last_generation() + 1;
     let records = listing.logs.iter().map(|&id| (id, Record { generation, trust: trust.clone(), ..Record::default() }));
     let (salt, journal_bytes) = (env.disk.random(), Journal::size_for(env.options.journal_bytes));
     Journal::create(env, salt, journal_bytes)?;
-    Catalog::create(env, salt, State { token: None, journal_bytes, journal_tail: 0, records: records.collect() })
+    Catalog::create(
+        env,
+        salt,
+        State { token: None, journal_bytes, journal_tail: 0, records: records.collect(), scrub: None },
+    )
 }
 
-fn open_journal(env: &Arc<Env>, catalog: &Catalog, listing: &Listing) -> Result<(Journal, Replay)> {
+fn open_journal(env: &Arc<Env>, catalog: &mut Catalog, listing: &Listing) -> Result<(Journal, Replay)> {
     let State { token, journal_bytes, journal_tail, .. } = catalog.state;
     let is_needed = token.is_none() && !listing.logs.is_empty();
     match Journal::open(env, catalog.salt, journal_bytes)? {
         Some(journal) if is_needed => journal.replay(journal_tail).map(|replay| (journal, replay)),
         Some(journal) => Ok((journal, Replay::default())),
         None => {
+            // Before there is a new journal, in which the next open would find nothing amiss.
+            let trust = Trust::Lost { file: journal::FILE_NAME.into(), position: 0 };
+            let harmed = catalog.state.records.iter().filter(|(_, record)| is_needed && record.trust == Trust::Sound);
+            let lose = |(&id, record): (&LogId, &Record)| Change::Put {
+                id,
+                record: Record { trust: trust.clone(), snapshot: None, ..*record },
+            };
+            catalog.commit(harmed.map(lose).collect())?;
             let replay = Replay { lost_at: is_needed.then_some(0), ..Replay::default() };
             Ok((Journal::create(env, catalog.salt, journal_bytes)?, replay))
         }
@@ -215,7 +253,7 @@ fn revive(dir: Arc<LogDir>, record: &mut Record, finding: Finding) -> Log {
     let snapshot = match finding {
         Finding::Damaged(damage) => {
             tracing::error!(%damage, "a log is unusable");
-            (log.damage, log.progress.has_dir) = (Some(Box::new(damage)), true);
+            (log.unusable, log.progress.has_dir) = (Some(Box::new(damage)), true);
             log.publish(&[]);
             return log;
         }

@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 use super::Volume;
 use crate::catalog::{Catalog, Change, Record};
 use crate::dir::LogDir;
-use crate::env::{Env, unless_exhausted};
+use crate::env::Env;
 use crate::flush::{Flush, Root, flush_all};
 use crate::journal::{Entry, Journal, MAX_ENTRY_BYTES, MAX_OVERHEAD_BYTES, Ring, SegmentCopy};
 use crate::log::Point;
@@ -248,6 +248,6 @@ impl SyncJob {
         let put = |item: &Item| Some(Change::Put { id: item.dir.id, record: item.record.clone()? });
         let puts = self.items.iter().filter(|item| item.record.is_some() && !item.dir.is_deleted()).filter_map(put);
         let changes = self.trash.iter().map(Trash::unlist).chain(puts).collect();
-        Ok(unless_exhausted(catalog.commit(changes))?.is_some())
+        Ok(self.env.unless_exhausted(catalog.commit(changes))?.is_some())
     }
 }

@@ -162,7 +162,12 @@ impl Machine {
 
     fn sync(&mut self) -> io::Result<()> {
         self.stats.syncs += 1;
-        if expires(&mut self.syncs_until_failure) { Err(io::Error::other("simulated sync failure")) } else { Ok(()) }
+        if expires(&mut self.syncs_until_failure) {
+            // As on a thin volume, where space runs out only at write-back.
+            let kind = if self.stats.syncs.is_multiple_of(2) { ErrorKind::StorageFull } else { ErrorKind::Other };
+            return Err(io::Error::new(kind, "simulated sync failure"));
+        }
+        Ok(())
     }
 
     fn used_bytes(&self) -> u64 {
@@ -269,6 +274,15 @@ impl Disk for SimDisk {
             return Err(ErrorKind::DirectoryNotEmpty.into());
         }
         machine.relink(&[(from, None), (to, Some(machine.node(from)?))])
+    }
+
+    fn link(&self, from: &Path, to: &Path) -> io::Result<()> {
+        let machine = self.step()?;
+        machine.relink(&[(to, Some(Node::File(machine.file(from)?)))])
+    }
+
+    fn free_bytes(&self, _: &Path) -> io::Result<u64> {
+        Ok(self.running()?.free_bytes())
     }
 
     fn remove(&self, path: &Path) -> io::Result<()> {
