@@ -6,7 +6,7 @@ VENV := .cache/venv/bin
 SHELL_SCRIPTS := .ci/run tests/clients/fetch-clients tests/e2e/run tests/e2e/kube-sandbox
 export TAFFRAIL_BROKER ?= $(TARGET_DIR)/debug/taffrail-broker
 
-.PHONY: test clients lint e2e release bench test-java
+.PHONY: test clients lint e2e release bench bench-failover test-java sim soak mutants
 
 ## Every test that needs no Kubernetes. Needs no root.
 test: clients
@@ -20,9 +20,10 @@ clients:
 lint: clients
 	cargo fmt --all --check
 	cargo clippy --locked --workspace --all-targets -- -D warnings
-	$(VENV)/ruff check tests
-	$(VENV)/ruff format --check tests
+	$(VENV)/ruff check tests bench
+	$(VENV)/ruff format --check tests bench
 	$(VENV)/mypy
+	$(VENV)/python tests/sim/mutants.py --check
 	shellcheck $(SHELL_SCRIPTS)
 	helm lint --strict charts/taffrail
 
@@ -34,10 +35,22 @@ e2e: clients
 test-java: clients
 	$(if $(JAR),,$(error give the client's path as JAR=...))
 	cargo build --locked --workspace
-	$(VENV)/python -m pytest -q -m java --kafka-jar '$(JAR)'
+	$(VENV)/python -m pytest -q -m java $(foreach jar,$(JAR),--kafka-jar=$(jar))
 
 release:
 	RUSTFLAGS='-C target-feature=+crt-static' cargo build --release --locked --workspace --target $(HOST)
 
 bench: release
 	$(RELEASE)/taffrail-bench $(ARGS)
+
+sim: release
+	$(RELEASE)/taffrail-sim --count 300
+
+soak: release
+	$(RELEASE)/taffrail-sim --count 100000 --max-failures 20
+
+mutants:
+	python3 tests/sim/mutants.py
+
+bench-failover: release clients
+	TAFFRAIL_BROKER=$(RELEASE)/taffrail-broker $(VENV)/python bench/failover.py $(ARGS)

@@ -20,5 +20,3 @@ mod producer_ids;
 pub mod replica;
 mod settings;
 mod vigil;
-
-pub use node::volume_evidence;

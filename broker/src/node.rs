@@ -91,24 +91,17 @@ async fn open_logs(path: PathBuf) -> Result<(Volume, Recovery)> {
     let open = move || Volume::open(Arc::new(OsDisk), path, clock::wall_ms());
     let (volume, recovery) = tokio::task::spawn_blocking(open).await??;
     for damage in &recovery.damaged {
-        tracing::error!(%damage, "this replica stays out of service, and its files are kept");
-    }
-    for log in &recovery.missing {
-        tracing::error!(%log, "a partition's directory is missing");
+        tracing::error!(%damage, "this replica is out of service until another can refill it");
     }
     Ok((volume, recovery))
 }
 
-/// A volume that has lost synced data is no better than a restored one, whoever used it last.
-pub fn volume_evidence(incarnations: &[Uuid], recovery: &Recovery) -> VolumeEvidence {
-    let whole = recovery.damaged.is_empty() && recovery.missing.is_empty();
-    let incarnations = if whole { incarnations.to_vec() } else { Vec::new() };
-    VolumeEvidence { incarnations, shutdown_token: recovery.shutdown_token }
-}
-
 async fn register(plan: &mut Plan, metadata: &Metadata, incarnation: Uuid, recovery: &Recovery) -> Result<Actor> {
     block_in_place(|| plan.data.update(|identity| identity.note_incarnation(incarnation)))?;
-    let evidence = volume_evidence(&plan.data.identity().incarnations, recovery);
+    let evidence = VolumeEvidence {
+        incarnations: plan.data.identity().incarnations.clone(),
+        shutdown_token: recovery.shutdown_token,
+    };
     let registration = Registration {
         incarnation,
         volume: plan.data.identity().volume,

@@ -14,6 +14,7 @@ pub enum Change {
     Isr { partition: PartitionId, based_on_epoch: i32, joining: Vec<Actor>, leaving: BrokerList },
     HandOver { partition: PartitionId, based_on_epoch: i32, to: BrokerId },
     ReportLogEnd { partition: PartitionId, leader_epoch: i32, end: LogEnd },
+    Disown(PartitionId),
     ConfirmDeletions(Vec<Deletion>),
     Stop,
 }
@@ -31,6 +32,7 @@ impl Change {
                 proposals::report_log_end(image, me, *partition, *leader_epoch, *end)
             }
             Self::ConfirmDeletions(done) => proposals::confirm_deletions(image, me, done),
+            Self::Disown(partition) => proposals::disown(image, me, *partition),
             Self::Stop => proposals::stop(image, me),
         }
     }

@@ -220,10 +220,9 @@ impl Engine {
                     self.touched.insert(partition);
                 }
             }
-            Change::ReportLogEnd { partition, .. } => {
+            Change::ReportLogEnd { partition, .. } | Change::Disown(partition) => {
                 if let Some(replica) = self.replicas.get_mut(&partition) {
-                    replica.report_refused(&self.cx);
-                    self.touched.insert(partition);
+                    replica.proposal_refused(&mut self.cx);
                 }
             }
             Change::ConfirmDeletions(_) | Change::Stop => {

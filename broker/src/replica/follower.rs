@@ -81,6 +81,9 @@ impl Follower {
             return;
         }
         let (id, end_offset) = (log_id(local.id), local.log(cx).end_offset());
+        if matches!(append.payload, Payload::Corrupt { .. }) {
+            cx.outbox.send(session, Message::BadChecksum { partition: local.id, from_offset: append.from_offset });
+        }
         // A deposed leader's file may have been rewritten while these bytes waited to be sent.
         let batches = match &append.payload {
             Payload::Batches(batches)
@@ -103,11 +106,19 @@ impl Follower {
             local.plan_sync(cx);
         }
         let log = local.log(cx);
-        let high_watermark = append.high_watermark.min(log.end_offset()).max(log.high_watermark());
-        let start_offset = Some(append.start_offset.min(high_watermark)).filter(|offset| *offset > log.start_offset());
+        let high_watermark = append.marks.high_watermark.min(log.end_offset()).max(log.high_watermark());
+        let start_offset =
+            Some(append.marks.start_offset.min(high_watermark)).filter(|offset| *offset > log.start_offset());
         cx.volume.set_high_watermark(id, high_watermark);
+        cx.volume.set_tombstone_bound(id, append.marks.tombstone_bound);
         if let Some(offset) = start_offset {
             cx.volume.advance_start(id, offset);
+        }
+    }
+
+    pub fn stop(&mut self, local: &Local, cx: &mut Context) {
+        if let Some(session) = self.stream.as_ref().map(|stream| stream.session) {
+            self.ask_again(local, session, cx);
         }
     }
 

@@ -41,6 +41,7 @@ impl Engine {
     pub(super) fn apply_image(&mut self, image: Arc<Image>) {
         let before = std::mem::replace(&mut self.cx.image, image.clone());
         self.cx.settings = settings(&image);
+        self.cx.volume.set_scrub_interval_ms(image.number("log.scrub.interval.ms") as _);
         self.note_brokers(&before, &image);
 
         // A process that was superseded must not act on what the image says of its id (rule 14).

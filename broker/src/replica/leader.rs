@@ -214,6 +214,11 @@ impl Leader {
     pub fn review(&mut self, local: &mut Local, cx: &mut Context) {
         self.commit(local, cx);
         self.finish_trims(local, cx);
+        if local.config.compact {
+            local.tombstone_bound =
+                self.followers.iter().map(Remote::synced_offset).fold(local.log(cx).high_watermark(), i64::min);
+            cx.volume.set_tombstone_bound(log_id(local.id), local.tombstone_bound);
+        }
         for remote in &mut self.followers {
             remote.review(local, cx);
         }

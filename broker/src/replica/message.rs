@@ -15,7 +15,7 @@ pub enum Message {
         leader_epoch: i32,
         progress: Progress,
     },
-    /// Records, or with an empty payload only news of the high watermark and the log's start.
+    /// Records, or with an empty payload only new marks.
     Append(Append),
     Ack {
         partition: PartitionId,
@@ -26,6 +26,11 @@ pub enum Message {
     Rejoin {
         partition: PartitionId,
         leader_epoch: i32,
+    },
+    /// What the leader sent from this offset was damaged, probably in its own file.
+    BadChecksum {
+        partition: PartitionId,
+        from_offset: i64,
     },
     /// The follower is done with this many payload bytes, so the window has room for them again.
     Credit {
@@ -51,11 +56,20 @@ pub struct Append {
     pub leader_epoch: i32,
     /// Where the follower's log must end.
     pub from_offset: i64,
-    pub high_watermark: i64,
-    pub start_offset: i64,
+    pub marks: Marks,
     /// Follows the message on the wire.
     #[serde(skip)]
     pub payload: Payload,
+}
+
+/// What a leader has decided about its log.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Marks {
+    pub high_watermark: i64,
+    pub start_offset: i64,
+    /// Every replica, in sync or not, has synced the tombstones below this. Removing one that a replica has yet to
+    /// see would leave that replica with the deleted value for good.
+    pub tombstone_bound: i64,
 }
 
 /// How much of a partition one replica holds.

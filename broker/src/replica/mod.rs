@@ -19,6 +19,7 @@ mod partition;
 mod peers;
 mod push;
 mod refusals;
+mod repair;
 mod requests;
 mod runner;
 mod throttle;

@@ -9,6 +9,8 @@ use taffrail_metadata::{LogEnd, Partition, PartitionId};
 use super::context::{Context, log_id};
 use super::follower::Follower;
 use super::leader::Leader;
+use super::message::Marks;
+use super::repair::Damaged;
 use super::{Change, Position, Progress, Serving, View};
 
 pub(super) const RETRY_MS: u64 = 250;
@@ -23,8 +25,8 @@ pub(super) enum Role {
     Leader(Box<Leader>),
     /// Also while there is no leader.
     Follower(Follower),
-    /// The log is damaged: it neither serves nor follows, and so joins no ISR.
-    Damaged,
+    /// It neither serves nor follows, and so joins no ISR.
+    Damaged(Damaged),
 }
 
 pub(super) struct Local {
@@ -34,16 +36,36 @@ pub(super) struct Local {
     pub view: Arc<View>,
     /// Rule 20's back-off. It outlives a leader epoch, or two brokers could pass a partition to and fro.
     pub next_rescue_ms: u64,
+    /// As leader: see [`Marks::tombstone_bound`].
+    pub tombstone_bound: i64,
     /// Under `flush.ms`: when the unsynced records are due.
     sync_due_ms: Option<u64>,
-    report: Report,
+    reporting: Attempt,
+    pub disowning: Attempt,
 }
 
-/// Where our answer to rule 19's question stands.
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Report {
-    Due { at_ms: u64 },
-    Proposed,
+/// When something that may fail can be tried next.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Attempt {
+    due_ms: u64,
+}
+
+impl Attempt {
+    /// True once, and then not again until [`retry_later`](Self::retry_later) or a new partition state.
+    pub fn is_due(&mut self, id: PartitionId, cx: &mut Context) -> bool {
+        let due = self.due_ms <= cx.now.monotonic_ms;
+        if due {
+            self.due_ms = u64::MAX;
+        } else if self.due_ms != u64::MAX {
+            cx.ticking.insert(id);
+        }
+        due
+    }
+
+    pub fn retry_later(&mut self, id: PartitionId, cx: &mut Context) {
+        self.due_ms = cx.now.monotonic_ms + RETRY_MS;
+        cx.ticking.insert(id);
+    }
 }
 
 fn log_of(id: PartitionId, cx: &Context) -> &Log {
@@ -72,6 +94,11 @@ impl Local {
     fn must_sync(&self, progress: Progress) -> bool {
         let unsynced = progress.end_offset.saturating_sub(progress.synced_offset);
         unsynced > 0 && (self.config.durability == Durability::Disk || unsynced >= self.config.flush_messages)
+    }
+
+    pub fn marks(&self, cx: &Context) -> Marks {
+        let (log, tombstone_bound) = (self.log(cx), self.tombstone_bound);
+        Marks { high_watermark: log.high_watermark(), start_offset: log.start_offset(), tombstone_bound }
     }
 
     pub fn min_isr(&self) -> usize {
@@ -106,7 +133,6 @@ impl Local {
         let (me, state) = (cx.me.id, &self.state);
         let asked =
             state.leader.is_none() && state.log_ends.iter().all(|end| end.broker != me) && cx.me.is_active(&cx.image);
-        let Report::Due { at_ms } = self.report else { return };
         if !asked {
             return;
         }
@@ -114,10 +140,7 @@ impl Local {
         let end = LogEnd { broker: me, epoch: log.last_epoch().unwrap_or(-1), offset: log.end_offset() };
         if log.synced_offset() < end.offset {
             cx.volume.request_sync(log_id(self.id));
-        } else if at_ms > cx.now.monotonic_ms {
-            cx.ticking.insert(self.id);
-        } else {
-            self.report = Report::Proposed;
+        } else if self.reporting.is_due(self.id, cx) {
             cx.changes.push(Change::ReportLogEnd { partition: self.id, leader_epoch: state.leader_epoch, end });
         }
     }
@@ -132,10 +155,19 @@ impl Replica {
             config,
             view: Arc::new(View::new(log.reader())),
             next_rescue_ms: 0,
+            tombstone_bound: 0,
             sync_due_ms: None,
-            report: Report::Due { at_ms: 0 },
+            reporting: Attempt::default(),
+            disowning: Attempt::default(),
         };
-        Self { local, role: if log.damage().is_some() { Role::Damaged } else { Role::Follower(Follower::default()) } }
+        Self {
+            local,
+            role: if log.damage().is_some() {
+                Role::Damaged(Damaged::silent())
+            } else {
+                Role::Follower(Follower::default())
+            },
+        }
     }
 
     /// Takes the partition's state from a new image.
@@ -145,10 +177,13 @@ impl Replica {
         self.local.config = config.clone();
         // Replicas outside the quorum matter only to an unclean election, so they keep out of the way at first.
         let delay_ms = if state.quorum.contains(&cx.me.id) || state.quorum.is_empty() { 0 } else { LATE_REPORT_MS };
-        self.local.report = Report::Due { at_ms: cx.now.monotonic_ms + delay_ms };
-        if new_epoch && !matches!(self.role, Role::Damaged) {
-            let next = if state.leader == Some(cx.me.id) {
+        self.local.reporting = Attempt { due_ms: cx.now.monotonic_ms + delay_ms };
+        self.local.disowning = Attempt::default();
+        if new_epoch {
+            let next = if state.leader == Some(cx.me.id) && self.local.make_usable(cx) {
                 Role::Leader(Box::new(Leader::new(&self.local, cx)))
+            } else if self.local.log(cx).damage().is_some() {
+                Role::Damaged(Damaged::silent())
             } else {
                 Role::Follower(Follower::default())
             };
@@ -159,12 +194,16 @@ impl Replica {
         if let Role::Leader(leader) = &mut self.role {
             leader.follow_image(&self.local, cx);
         }
+        if state.isr.contains(&cx.me.id) {
+            cx.volume.drop_set_aside(log_id(self.local.id));
+        }
         self.local.plan_sync(cx);
         self.review(cx);
     }
 
     /// Does whatever the log, the image and the time now call for.
     pub fn review(&mut self, cx: &mut Context) {
+        self.review_damage(cx);
         let local = &mut self.local;
         match local.sync_due_ms {
             Some(due_ms) if due_ms <= cx.now.monotonic_ms => {
@@ -180,12 +219,19 @@ impl Replica {
                 follower.review(local, cx);
                 local.report_log_end(cx);
             }
-            Role::Damaged => local.publish(Serving::No, cx),
+            Role::Damaged(_) => {
+                local.publish(Serving::No, cx);
+                // The only copy still has more than any other.
+                if local.log(cx).is_usable() && !local.state.can_spare(cx.me.id) {
+                    local.report_log_end(cx);
+                }
+            }
         }
     }
 
-    pub fn report_refused(&mut self, cx: &Context) {
-        self.local.report = Report::Due { at_ms: cx.now.monotonic_ms + RETRY_MS };
+    pub fn proposal_refused(&mut self, cx: &mut Context) {
+        self.local.reporting.retry_later(self.local.id, cx);
+        self.local.disowning.retry_later(self.local.id, cx);
     }
 
     /// The partition was deleted, or moved away.

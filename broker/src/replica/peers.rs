@@ -3,7 +3,7 @@
 use taffrail_metadata::proposals::Actor;
 use taffrail_metadata::{BrokerId, PartitionId};
 
-use super::context::Context;
+use super::context::{Context, log_id};
 use super::link::{Feed, Lane, Link, WINDOW_BYTES};
 use super::message::Offer;
 use super::partition::{Local, Replica, Role};
@@ -72,8 +72,14 @@ impl Engine {
                 });
             }
             Message::Rejoin { partition, leader_epoch } => {
-                let now_ms = self.cx.now.monotonic_ms;
-                self.with_remote(session, partition, leader_epoch, |remote, _, _| remote.interrupt(session, now_ms));
+                let interrupt =
+                    |remote: &mut Remote, _: &Local, cx: &mut Context| remote.interrupt(session, cx.now.monotonic_ms);
+                self.with_remote(session, partition, leader_epoch, interrupt);
+            }
+            Message::BadChecksum { partition, from_offset } => {
+                if self.replicas.contains_key(&partition) {
+                    self.cx.volume.suspect(log_id(partition), from_offset);
+                }
             }
             Message::Credit { bytes } => {
                 if let Some(link) = self.cx.links.values_mut().find(|link| link.session == session) {
@@ -103,10 +109,16 @@ impl Engine {
 
     pub(super) fn consider(&mut self, session: SessionId, offer: Offer) {
         let Some(feed) = self.cx.feeds.get(&session) else { return };
-        if let Some(Replica { local, role: Role::Follower(follower) }) = self.replicas.get_mut(&offer.partition)
+        if let Some(Replica { local, role }) = self.replicas.get_mut(&offer.partition)
             && (local.state.leader, local.state.leader_epoch) == (Some(feed.peer), offer.leader_epoch)
         {
-            follower.accept(local, session, &offer, &mut self.cx);
+            match role {
+                Role::Follower(follower) => follower.accept(local, session, &offer, &mut self.cx),
+                _ => self
+                    .cx
+                    .outbox
+                    .send(session, Message::Rejoin { partition: local.id, leader_epoch: offer.leader_epoch }),
+            }
             self.touched.insert(offer.partition);
         } else if offer.image_sequence > self.cx.image.sequence {
             let kept = self.early_offers.get(&offer.partition);

@@ -5,10 +5,10 @@ use taffrail_metadata::BrokerId;
 use taffrail_metadata::proposals::Actor;
 use taffrail_protocol::batch::Batch;
 
-use super::context::Context;
+use super::context::{Context, log_id};
 use super::event::ReadTarget;
 use super::link::Lane;
-use super::message::{Append, Offer};
+use super::message::{Append, Marks, Offer};
 use super::partition::Local;
 use super::{Effect, Message, Payload, Progress, ReadDone, ReadJob, SessionId};
 
@@ -46,8 +46,7 @@ struct Open {
     next_offset: i64,
     /// It waits in one of the link's lanes, or for a read.
     queued: bool,
-    /// The high watermark and the log's start, as the follower last heard them.
-    told: (i64, i64),
+    told: Marks,
     told_at_ms: u64,
 }
 
@@ -78,6 +77,10 @@ impl Remote {
 
     pub fn counted(&self, local: &Local) -> i64 {
         self.acknowledged.map_or(-1, |progress| local.counted(progress))
+    }
+
+    pub fn synced_offset(&self) -> i64 {
+        self.acknowledged.map_or(0, |progress| progress.synced_offset)
     }
 
     pub fn start_offset(&self) -> i64 {
@@ -143,7 +146,8 @@ impl Remote {
     pub fn joined(&mut self, session: SessionId, progress: Progress) {
         if matches!(self.stream, Stream::Offered { session: offered } if offered == session) {
             let next_offset = progress.end_offset;
-            self.stream = Stream::Open(Open { session, next_offset, queued: false, told: (0, 0), told_at_ms: 0 });
+            self.stream =
+                Stream::Open(Open { session, next_offset, queued: false, told: Marks::default(), told_at_ms: 0 });
             self.acknowledged = Some(progress);
         }
     }
@@ -194,12 +198,11 @@ impl Remote {
         }
     }
 
-    /// Tells the follower of a high watermark or a log start that no records are going to carry.
+    /// Tells the follower of marks that no records are going to carry.
     pub fn push_news(&mut self, local: &Local, cx: &mut Context) {
-        let log = local.log(cx);
         if let Stream::Open(open) = &self.stream
             && !open.queued
-            && open.told != (log.high_watermark(), log.start_offset())
+            && open.told != local.marks(cx)
         {
             self.send(local, Payload::default(), open.next_offset, cx);
         }
@@ -244,6 +247,7 @@ impl Remote {
             Err(error) => {
                 let partition = cx.image.partition_name(local.id);
                 tracing::error!(partition, offset = done.target.from_offset, %error, "cannot read for a follower");
+                cx.volume.suspect(log_id(local.id), done.target.from_offset);
                 self.interrupt(done.target.session, cx.now.monotonic_ms);
             }
         }
@@ -251,8 +255,7 @@ impl Remote {
     }
 
     fn send(&mut self, local: &Local, payload: Payload, next_offset: i64, cx: &mut Context) {
-        let (log, lane, bytes) = (local.log(cx), self.lane(local), payload.size_bytes());
-        let (high_watermark, start_offset) = (log.high_watermark(), log.start_offset());
+        let (marks, lane, bytes) = (local.marks(cx), self.lane(local), payload.size_bytes());
         let (Stream::Open(open), Some(link)) = (&mut self.stream, cx.links.get_mut(&self.broker)) else { return };
         // The session has been replaced, and the next review opens the stream again.
         if link.session != open.session {
@@ -265,8 +268,8 @@ impl Remote {
         }
         let (partition, leader_epoch) = (local.id, local.state.leader_epoch);
         let from_offset = std::mem::replace(&mut open.next_offset, next_offset);
-        (open.told, open.told_at_ms) = ((high_watermark, start_offset), cx.now.monotonic_ms);
-        let append = Append { partition, leader_epoch, from_offset, high_watermark, start_offset, payload };
+        (open.told, open.told_at_ms) = (marks, cx.now.monotonic_ms);
+        let append = Append { partition, leader_epoch, from_offset, marks, payload };
         cx.outbox.send(open.session, Message::Append(append));
     }
 }

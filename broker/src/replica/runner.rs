@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
-use taffrail_log::{Chore, SyncJob};
+use taffrail_log::{Chore, ChoreKind, SyncJob};
 use taffrail_metadata::proposals::Actor;
 use taffrail_store::Metadata;
 use tokio::sync::{OwnedSemaphorePermit, oneshot, watch};
@@ -163,7 +163,11 @@ impl Runner {
     fn start_chore(&mut self, chore: Chore) -> std::io::Result<()> {
         let (shared, metadata, me) = (self.shared.clone(), self.metadata.clone(), self.me.id);
         std::thread::Builder::new().name("chore".into()).spawn(move || {
-            let rate = || metadata.image().setting::<f64>(Some(me), "log.cleaner.io.max.bytes.per.second");
+            let setting = match chore.kind() {
+                ChoreKind::Scrub => "log.scrub.io.max.bytes.per.second",
+                _ => "log.cleaner.io.max.bytes.per.second",
+            };
+            let rate = || metadata.image().setting::<f64>(Some(me), setting);
             let mut owed_bytes = 0.0;
             let mut pace = |bytes: usize| {
                 owed_bytes += bytes as f64;

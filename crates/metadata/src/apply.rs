@@ -81,12 +81,7 @@ impl Image {
                 self.change(Reach::Partition(*partition), |partition, _| partition.log_ends.push(*end));
             }
             Record::Disown { partition, broker } => {
-                self.change(Reach::Partition(*partition), |partition, around| {
-                    partition.leave_isr(*broker, around);
-                    partition.log_ends.retain(|end| end.broker != *broker);
-                    remove(&mut partition.eligible, *broker);
-                    remove(&mut partition.quorum, *broker);
-                });
+                self.change(Reach::Partition(*partition), |partition, around| partition.disown(*broker, around));
             }
             Record::Reassign { partition, target } => {
                 // A deletion that is still pending would hit the replica that is being added back.

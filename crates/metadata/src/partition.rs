@@ -162,6 +162,14 @@ impl Partition {
         self.set_isr(self.isr.iter().copied().filter(|id| *id != broker).collect(), around);
     }
 
+    pub(crate) fn disown(&mut self, broker: BrokerId, around: Surroundings) {
+        self.leave_isr(broker, around);
+        remove(&mut self.eligible, broker);
+        remove(&mut self.quorum, broker);
+        // A new epoch makes the leader forget what the broker had acknowledged.
+        self.set_leader(self.leader);
+    }
+
     pub(crate) fn elect(&mut self, leader: BrokerId, election: Election) {
         if election != Election::InSync {
             self.isr = [leader].into_iter().collect();

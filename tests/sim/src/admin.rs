@@ -23,6 +23,7 @@ pub async fn found_cluster(store: &MemoryStore, profile: &Profile, rng: &mut fas
     let cannot = |error: String| Violation(format!("cannot found the cluster: {error}"));
     let settings = [("replica.lag.time.max.ms", profile.max_lag_ms), ("log.segment.bytes", rng.u64(2_000..60_000))];
     let mut settings: Configs = settings.map(|(name, value)| (name.to_owned(), value.to_string())).into();
+    settings.insert("log.scrub.interval.ms".into(), "15000".into());
     if rng.bool() {
         settings
             .insert("replica.selector.class".into(), "org.apache.kafka.common.replica.RackAwareReplicaSelector".into());

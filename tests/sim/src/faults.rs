@@ -32,6 +32,8 @@ const KINDS: &[(&str, Injection)] = &[
     ("stale watches", World::delay_watch),
     ("store outages for one broker", World::cut_store),
     ("store outages for all", |world, _| world.brokers().for_each(|broker| world.cut_store(broker))),
+    ("full disks", World::fill_disk),
+    ("damaged segments", World::damage),
     ("wiped volumes", World::wipe),
     ("volumes backed up or rolled back", World::roll_back),
     ("second processes with one id", World::start_twin),
@@ -95,6 +97,7 @@ impl Profile {
 pub enum Fault {
     Block(BrokerId, BrokerId),
     Store(BrokerId),
+    FullDisk(BrokerId),
 }
 
 impl World {
@@ -132,6 +135,7 @@ impl World {
     pub fn undo(&mut self, fault: Fault) {
         match fault {
             Fault::Block(from, to) => _ = self.network.blocks.remove(&(from, to)),
+            Fault::FullDisk(broker) => self.machine(broker).drive.disk.set_capacity(None),
             Fault::Store(broker) => self.set_store_link(broker, Link::Up),
         }
     }
@@ -153,8 +157,8 @@ impl World {
         // A registration that is on its way may be one that knows nothing of the loss.
         let image = self.image();
         let epoch = image.last_broker_epoch + self.machines.len() as i64 * i64::from(self.is_starting(broker));
-        let earlier = self.ledger.losses.get(&broker).map_or(loss, |(earlier, _)| *earlier);
-        self.ledger.losses.insert(broker, (loss.max(earlier), epoch));
+        let earlier = self.ledger.losses.get(&broker).copied().unwrap_or((loss, epoch));
+        self.ledger.losses.insert(broker, (loss.max(earlier.0), epoch.max(earlier.1)));
         self.ledger.review(&image);
     }
 
@@ -200,6 +204,30 @@ impl World {
     fn fail_sync(&mut self, broker: BrokerId) {
         let (syncs, machine) = (self.rng.u64(..10), &self.machines[broker as usize]);
         machine.drive.disk.fail_sync_after(syncs);
+    }
+
+    fn fill_disk(&mut self, broker: BrokerId) {
+        let (room_bytes, disk) = (self.rng.u64(..20_000), &self.machines[broker as usize].drive.disk);
+        disk.set_capacity(Some(disk.used_bytes() + room_bytes));
+        self.for_a_while(Fault::FullDisk(broker));
+    }
+
+    /// Flips a byte that a checksum covers. Only once in a history: damage lasts until a scrub comes by.
+    fn damage(&mut self, broker: BrokerId) {
+        const FIRST_CHECKED_BYTE: u64 = 17;
+        let drive = self.machine(broker).drive.clone();
+        let mut segments = drive.files();
+        segments.retain(|path| path.extension().is_some_and(|extension| extension == "log"));
+        if self.ledger.damaged.is_empty()
+            && self.ledger.losses.is_empty()
+            && let Some(segment) = self.rng.choice(segments)
+            && drive.disk.corrupt(&segment, self.rng.u64(FIRST_CHECKED_BYTE..61)).is_ok()
+        {
+            tracing::info!(?segment, "damaged");
+            self.ledger.damaged.insert(broker);
+            self.ledger.losses.insert(broker, (Loss::Anything, i64::MAX));
+            self.ledger.review(&self.image());
+        }
     }
 
     fn stall_disk(&mut self, broker: BrokerId) {

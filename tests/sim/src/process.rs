@@ -9,7 +9,7 @@ use taffrail_broker::clock::Now;
 use taffrail_broker::controller::{Controller, run_duties};
 use taffrail_broker::replica::{Effect, Engine, Hosted, Input, ReadJob, submit};
 use taffrail_log::{Chore, SyncJob, Volume, VolumeOptions};
-use taffrail_metadata::proposals::{self, Actor, Proposed};
+use taffrail_metadata::proposals::{self, Actor, Proposed, VolumeEvidence};
 use taffrail_metadata::{BrokerId, BrokerState, Endpoint, FORMAT_LEVEL, Image, PartitionId, Registration};
 use taffrail_store::{
     DEFAULT_LEASE_DURATION, Elector, ExpiryWatch, LeaseKeeper, LeaseName, MemoryStore, Metadata, Options, VolumeNote,
@@ -112,7 +112,10 @@ impl World {
         let (volume, recovery) = match Volume::open_with(Arc::new(drive.disk.clone()), LOGS, options, wall_ms) {
             Ok(opened) => opened,
             Err(error) => {
-                require!(error.to_string().contains("simulated"), "broker {broker} cannot open its volume: {error}");
+                require!(
+                    error.is_disk_full() || error.to_string().contains("simulated"),
+                    "broker {broker} cannot open its volume: {error}"
+                );
                 self.lose_process(broker);
                 return Ok(());
             }
@@ -122,7 +125,8 @@ impl World {
         }
         let (pid, incarnation, seed) = (self.new_id() as Pid, self.new_uuid(), self.rng.u64(..));
         tracing::info!(broker, pid, clean = recovery.shutdown_token.is_some(), "starting");
-        let evidence = taffrail_broker::volume_evidence(&drive.incarnations, &recovery);
+        let evidence =
+            VolumeEvidence { incarnations: drive.incarnations.clone(), shutdown_token: recovery.shutdown_token };
         self.machine(broker).drive.incarnations.push(incarnation);
         let registration = Registration {
             incarnation,

@@ -38,6 +38,19 @@ const CLUSTER: &[Setting] = &[
         "Bytes a second that compaction reads and writes on one broker. Unset: no limit.",
     )
     .per_broker(),
+    Setting::new(
+        "log.scrub.interval.ms",
+        Long { min: 1000 },
+        "604800000",
+        "How often a broker reads all its logs to check them for damage.",
+    ),
+    Setting::new(
+        "log.scrub.io.max.bytes.per.second",
+        Double { min: 1.0, max: f64::MAX },
+        "20971520",
+        "Bytes a second that one broker reads to check its logs.",
+    )
+    .per_broker(),
     Setting::new("num.partitions", PARTITIONS, "1", "Partitions of a new topic."),
     Setting::new("producer.id.expiration.ms", POSITIVE, "86400000", "Forget a producer that is silent for this long."),
     Setting::new(

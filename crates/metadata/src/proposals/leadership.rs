@@ -66,8 +66,7 @@ pub fn disown(image: &Image, actor: Actor, id: PartitionId) -> Proposed {
     if !partition.can_spare(actor.id) {
         return Err(Reason::NoEligibleLeader.because("no other replica holds the committed records"));
     }
-    let counts = partition.quorum.contains(&actor.id);
-    Ok(counts.then_some(Record::Disown { partition: id, broker: actor.id }).into_iter().collect())
+    Ok(vec![Record::Disown { partition: id, broker: actor.id }])
 }
 
 /// A replica says where its log ends, as of the leaderless `leader_epoch` (rule 19).
