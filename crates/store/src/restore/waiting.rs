@@ -38,12 +38,17 @@ pub async fn find_loss(store: &dyn Store) -> Result<Option<Loss>, ReadError> {
     }
     let found = Found::read(store, None).await?;
     let reports = notes.iter().map(|(id, note)| (*id, note.report.clone())).collect();
-    let lost = copies(&reports).filter(|(id, copy)| !found.accepts(*id, copy));
-    Ok(lost.max_by_key(|(_, copy)| copy.sequence).map(|(_, copy)| Loss {
+    Ok(token_of_loss(&found, copies(&reports)).map(|token| Loss {
         halted: notes.keys().copied().collect(),
-        token: copy.token(),
+        token,
         refusal: notes.values().find_map(|note| note.refusal.clone()),
     }))
+}
+
+/// That of the newest copy which the store lacks.
+fn token_of_loss<'a>(found: &Found, copies: impl Iterator<Item = (BrokerId, &'a Position)>) -> Option<String> {
+    let lost = copies.filter(|(id, copy)| !found.accepts(*id, copy));
+    lost.max_by_key(|(id, copy)| (copy.sequence, *id)).map(|(_, copy)| copy.token())
 }
 
 /// Returns once the head holds this broker's copy and those of all halted brokers, which is normally at once.
@@ -64,7 +69,7 @@ pub async fn await_restore<F: Future<Output = Result<Option<String>, StoreError>
     let holder = Holder { store, name, identity: broker_writer(broker), timing };
     let store = &*holder.store;
     let (mut note, mut others, mut seeds) = (note, Others::default(), fastrand::Rng::with_seed(seed));
-    let (mut held, mut earlier, mut announced) = (None, None, None::<(String, Instant)>);
+    let (mut held, mut earlier, mut announced) = (None, None, None::<(_, Instant)>);
     loop {
         let round = async {
             // In this order: a report is of a head that had landed, so a head read after it must hold it.
@@ -83,20 +88,20 @@ pub async fn await_restore<F: Future<Output = Result<Option<String>, StoreError>
                 Err(halt) => halt.clone(),
                 Ok(head) => Halt::Behind { head: head.sequence(), seen: newest.sequence },
             };
-            let why = why.to_string();
-            if announced.as_ref().is_none_or(|(said, when)| *said != why || when.elapsed() >= REMINDER_INTERVAL) {
-                let token = newest.token();
-                tracing::error!(witness, token, "{why}; this broker serves nothing until the head is restored");
-                announced = Some((why, Instant::now()));
+            // Only the newest counts: a volume that has been away may still show the token of an earlier loss.
+            let token = token_of_loss(found, others.all_copies().chain([(broker, &own)]));
+            let why = format!("{why}; this broker serves nothing until the head is restored");
+            let news = (why.clone(), token.clone());
+            if announced.as_ref().is_none_or(|(said, when)| *said != news || when.elapsed() >= REMINDER_INTERVAL) {
+                tracing::error!(witness, token, "{why}");
+                announced = Some((news, Instant::now()));
             }
             holder.seize(&mut held, note.encode()).await?;
-            // A token from before our copy's last restore has had its use, although a waived volume may still show it.
-            let shown = others.all_copies().chain([(broker, &own)]);
-            let shown = shown.filter(|(id, copy)| copy.sequence >= own.restored_at && !found.accepts(*id, copy));
-            let tokens: Vec<String> = shown.map(|(_, copy)| copy.token()).collect();
             let refusal = match request().await?.map(|text| text.parse::<Request>()) {
                 Some(Err(fault)) => Some(fault),
-                Some(Ok(Request { token, waived })) if tokens.contains(&token) && others.are_settled() => {
+                Some(Ok(Request { token: asked, waived }))
+                    if Some(&asked) == token.as_ref() && others.are_settled() =>
+                {
                     let outcome = match newest_copy(&reports, &waived) {
                         Ok(newest) if newest != broker => Ok(None),
                         Ok(_) => restore_head(store, copy, &reports, &waived, seeds.u64(..)).await.map(Some),

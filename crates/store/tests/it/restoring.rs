@@ -338,6 +338,25 @@ async fn a_report_that_is_not_renewed_stands_for_no_volume() {
     cluster.write(&ALL, 1).await;
 }
 
+#[tokio::test(start_paused = true)]
+async fn a_request_that_was_never_carried_out_does_not_wait_for_the_next_loss() {
+    let cluster = Cluster::new(1).await;
+    let sound = cluster.store.backup();
+    cluster.store.restore(Backup::default());
+    let away = cluster.wait(2);
+    sleep(seconds(3)).await;
+    *cluster.request.lock() = Some(find_loss(&*cluster.store).await.unwrap().unwrap().token);
+    away.abort();
+    cluster.store.restore(sound);
+    cluster.write(&[0, 1], 1).await;
+
+    cluster.store.restore(Backup::default());
+    let _waiting = ALL.map(|broker| cluster.wait(broker));
+    sleep(seconds(60)).await;
+    assert_eq!(cluster.image().await, None);
+    assert_eq!(find_loss(&*cluster.store).await.unwrap().unwrap().halted, ALL);
+}
+
 #[test]
 fn a_request_is_a_token_and_waivers() {
     let expected = Request { token: "7-abc".into(), waived: BTreeSet::from([0, 12]) };
