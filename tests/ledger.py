@@ -7,6 +7,7 @@ with Ledger(bootstrap, "orders", partitions=3) as ledger:  # the topic exists al
 ledger.verify()
 """
 
+import itertools
 import threading
 import time
 import uuid
@@ -18,6 +19,10 @@ from typing import Any, NamedTuple, Self
 from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaError, KafkaException, Message, Producer, TopicPartition
 
 DEADLINE_S = 120.0
+# A round over many partitions is spread out, so that the load stays steady.
+BURST_RECORDS = 10
+# By default librdkafka waits a minute for a broker that has gone silent, and asks nobody else meanwhile.
+FINDS_SILENT_BROKERS = {"topic.metadata.refresh.interval.ms": 500}
 
 
 class Entry(NamedTuple):
@@ -76,7 +81,10 @@ class Ledger:
         self.topic = topic
         self.accounts = [Account() for _ in range(partitions)]
         self._key = uuid.uuid4().hex.encode()
-        self._round_s = partitions / records_per_s
+        self._burst_records = min(partitions, BURST_RECORDS)
+        self._burst_s = self._burst_records / records_per_s
+        # When each acknowledged record was sent, and how long it waited.
+        self._waits_s: list[tuple[float, float]] = []
         self._record_bytes = record_bytes
         self._config: dict[str, Any] = {
             "bootstrap.servers": bootstrap,
@@ -113,6 +121,10 @@ class Ledger:
     def failures(self) -> list[str]:
         """The errors of the writes that the client gave up on. `verify` allows them; most tests should not."""
         return [error for account in self.accounts for error in list(account.failed.values())]
+
+    def longest_wait_s(self, since_s: float = 0) -> float:
+        """The longest time from sending to acknowledgement, among those that ended after this `time.monotonic()`."""
+        return max(wait_s for sent_s, wait_s in list(self._waits_s) if sent_s + wait_s >= since_s)
 
     def start(self) -> None:
         self._thread.start()
@@ -165,8 +177,9 @@ class Ledger:
     def _run(self) -> None:
         try:
             producer = Producer(self._config)
-            while not self._stopping.wait(self._round_s):
-                for partition, account in enumerate(self.accounts):
+            turns = itertools.cycle(enumerate(self.accounts))
+            while not self._stopping.wait(self._burst_s):
+                for partition, account in itertools.islice(turns, self._burst_records):
                     self._send(producer, partition, account)
                 producer.poll(0)
             if unanswered := producer.flush(self._flush_s):
@@ -175,16 +188,18 @@ class Ledger:
             self._crash = error
 
     def _send(self, producer: Producer, partition: int, account: Account) -> None:
-        on_delivery = partial(self._delivered, account, account.sent)
+        on_delivery = partial(self._delivered, account, account.sent, time.monotonic())
         try:
             producer.produce(self.topic, self._value(account.sent), self._key, partition, on_delivery=on_delivery)
         except BufferError:
             return
         account.sent += 1
 
-    @staticmethod
-    def _delivered(account: Account, number: int, error: KafkaError | None, message: Message) -> None:
+    def _delivered(
+        self, account: Account, number: int, sent_s: float, error: KafkaError | None, message: Message
+    ) -> None:
         if error is None:
+            self._waits_s.append((sent_s, time.monotonic() - sent_s))
             offset = message.offset()
             account.acknowledged[number] = offset if offset is not None and offset >= 0 else None
         else:

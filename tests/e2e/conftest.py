@@ -12,6 +12,12 @@ APPS = Namespace(f"taffrail-e2e-{uuid.uuid4().hex[:6]}")
 SYSTEM = Namespace(f"{APPS.name}-system")
 
 
+def pytest_collection_modifyitems(config, items):
+    if "E2E_SANDBOX" not in os.environ:
+        config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker("sandbox")])
+        items[:] = [item for item in items if not item.get_closest_marker("sandbox")]
+
+
 @pytest.fixture(scope="session")
 def operator():
     if "E2E_TAG" not in os.environ:

@@ -59,12 +59,12 @@ class Traffic:
             self._forwards[host] = Forward(namespace, service, address, ports)
             self._forwards[host].start()
 
-    def ledger(self, cluster: Cluster) -> Ledger:
+    def ledger(self, cluster: Cluster, **options: Any) -> Ledger:
         """A ledger, not started yet, on a new topic with the cluster's default replication factor."""
         bootstrap, topic = self.bootstrap(cluster), f"ledger-{uuid.uuid4().hex[:8]}"
         admin = AdminClient({"bootstrap.servers": bootstrap})
         admin.create_topics([NewTopic(topic, PARTITIONS)], request_timeout=DEADLINE_S)[topic].result()
-        return Ledger(bootstrap, topic, PARTITIONS)
+        return Ledger(bootstrap, topic, PARTITIONS, **options)
 
 
 def partitions(bootstrap: str, topic: str) -> dict[int, Any]:
