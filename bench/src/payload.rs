@@ -131,7 +131,7 @@ mod tests {
 
     #[test]
     fn a_stamped_batch_is_well_formed_and_fills_its_size() {
-        for (batch_bytes, records) in [(0, 1), (16_384, 77)] {
+        for (batch_bytes, records) in [(0, 1), (16_384, 78)] {
             let payload = payload(batch_bytes);
             let batch = stored(&payload, PLACE, 7 * records);
             payload.check(&batch, PLACE).unwrap();
@@ -139,6 +139,7 @@ mod tests {
             let plain = batch.records(0).unwrap();
             let lengths: Vec<_> = plain.iter().map(|record| record.unwrap().value.unwrap().len()).collect();
             assert_eq!(lengths, vec![200; records as usize]);
+            assert!(records == 1 || batch.size_bytes() <= batch_bytes);
         }
     }
 
