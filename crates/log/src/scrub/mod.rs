@@ -110,12 +110,11 @@ impl Step {
             (Verdict::Flawed(flaw), _) if log.start_offset() > flaw.damage.offset.max(self.expected.start_offset) => {
                 return Self::plan(log, base_offset, 0).map_or(Progress::Overtaken, Progress::Unfinished);
             }
+            (Verdict::Flawed(flaw), Ok(place)) if log.blemishes[place].damage.position == flaw.damage.position => {}
             (Verdict::Flawed(Flaw { damage, next_offset }), _) => {
+                tracing::error!(%damage, "stored records have gone bad");
                 let next_offset = next_offset.unwrap_or(i64::MAX);
                 let blemish = Blemish { damage: damage.clone(), base_offset, revision, next_offset };
-                if !place.is_ok_and(|place| log.blemishes[place].damage.position == damage.position) {
-                    tracing::error!(%damage, "stored records have gone bad");
-                }
                 match place {
                     Ok(place) => log.blemishes[place] = blemish,
                     Err(place) => log.blemishes.insert(place, blemish),

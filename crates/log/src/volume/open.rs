@@ -32,8 +32,6 @@ pub struct Recovery {
     pub shutdown_token: Option<Uuid>,
     /// One for each log that is not usable.
     pub damaged: Vec<Damage>,
-    /// Logs whose directory is gone although they were not deleted. They are among the damaged.
-    pub missing: Vec<LogId>,
 }
 
 /// The volume's directory, sorted by what its entries are.
@@ -92,7 +90,6 @@ impl Volume {
             record.synced = record.synced.max(journaled.synced);
             let is_missing = !listing.logs.contains(&id);
             if is_missing {
-                recovery.missing.push(id);
                 record.trust = Trust::Missing;
             } else if let (Some(position), Trust::Sound) = (replay.lost_at, &record.trust) {
                 record.trust = Trust::Lost { file: journal::FILE_NAME.into(), position };

@@ -57,7 +57,8 @@ fn offsets_and_epochs_never_go_back() {
         assert!(matches!(error, Err(Error::Refused { .. })), "{offset} {epoch}");
     }
     assert_eq!(bench.log(A).end_offset(), 10);
-    let epochs = [EpochStart { epoch: 2, start_offset: 3 }, EpochStart { epoch: 4, start_offset: 9 }];
+    // Nothing tells when the first epoch began, so it counts from the start.
+    let epochs = [EpochStart { epoch: 2, start_offset: 0 }, EpochStart { epoch: 4, start_offset: 9 }];
     assert_eq!(bench.log(A).epochs(), epochs);
     assert!(matches!(bench.volume().append(id(9), &[sized(1)], START_MS), Err(Error::UnknownLog(_))));
 }

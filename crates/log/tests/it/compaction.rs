@@ -130,7 +130,7 @@ fn consumers_advance_over_emptied_batches_and_producers_keep_their_last() {
         .filter(|batch| batch.header.record_count() == 0)
         .map(|batch| batch.header.base_offset())
         .collect();
-    assert_eq!((stored(&bench).as_str(), emptied), ("6:a=2", vec![1, 2, 3, 4, 5]));
+    assert_eq!((stored(&bench).as_str(), emptied), ("6:a=2", vec![0, 1, 2, 3, 4, 5]));
 
     // A new follower learns every producer's sequence from what is left.
     bench.volume().append(B, &batches, START_MS).unwrap();
@@ -211,5 +211,69 @@ fn a_crash_at_any_step_loses_no_value_and_revives_no_key() {
         table.retain(|key, value| value.is_some() && *key != b'~');
         let expected = [(b'c', b"3"), (b'd', b"2"), (b'e', b"2")].map(|(key, value)| (key, Some(value.to_vec())));
         assert_eq!((table, bench.files(A, "cleaned")), (expected.into(), vec![]), "seed {seed}, {steps} steps");
+    }
+}
+
+#[test]
+fn a_tombstone_waits_for_the_bound_without_further_passes() {
+    let (mut bench, disk) = Bench::simulated(1, config());
+    bench.volume().set_tombstone_bound(A, 0);
+    put(&mut bench, &["a=1 b=1 c=1", "a", "b", "c"]);
+    roll(&mut bench);
+    bench.wait(1000);
+    let reads = disk.stats().reads;
+    for bound in (0..40).map(|number| number % 4) {
+        bench.volume().set_tombstone_bound(A, bound);
+        bench.wait(2000);
+    }
+    assert_eq!(disk.stats().reads, reads);
+    assert_eq!(stored(&bench), "3:a 4:b 5:c");
+    for (bound, expected) in [(4, "4:b 5:c"), (5, "4:b 5:c"), (6, "")] {
+        bench.volume().set_tombstone_bound(A, bound);
+        bench.wait(1000);
+        assert_eq!(stored(&bench), expected);
+    }
+}
+
+#[test]
+fn a_bound_that_moves_down_during_a_step_still_holds() {
+    let (mut bench, _) = Bench::simulated(1, config());
+    put(&mut bench, &["a=1 b=1", "a"]);
+    roll(&mut bench);
+    bench.wait(1000);
+    bench.now_ms += 10_000;
+    let now_ms = bench.now_ms;
+    let chores: Vec<_> = std::iter::from_fn(|| bench.volume().next_chore(now_ms)).collect();
+    assert!(chores.iter().any(|chore| chore.kind() == ChoreKind::Compaction));
+    bench.volume().set_tombstone_bound(A, 2);
+    for chore in chores {
+        bench.volume().finish_chore(chore.run(&mut |_| ControlFlow::Continue(()))).unwrap();
+    }
+    bench.wait(1000);
+    assert_eq!((stored(&bench).as_str(), bench.files(A, "cleaned")), ("1:b=1 2:a", vec![]));
+}
+
+#[test]
+fn a_copy_of_a_compacted_log_has_the_same_epochs() {
+    for (start_offset, is_moved_first) in [(0, true), (1, true), (4, true), (1, false), (4, false)] {
+        let (mut bench, _) = Bench::simulated(1, LogConfig { segment_bytes: 1000, ..config() });
+        let batches: Vec<_> =
+            (0..12).map(|offset| stamped(keyed(BatchBuilder::default(), "a=1"), offset, offset as i32 / 3)).collect();
+        bench.volume().append(A, &batches, START_MS).unwrap();
+        roll(&mut bench);
+        bench.volume().advance_start(A, if is_moved_first { start_offset } else { 0 });
+        bench.wait(1000);
+        bench.volume().advance_start(A, start_offset);
+        assert_eq!(stored(&bench), "11:a=1");
+        let left = read_all(bench.log(A));
+        bench.volume().reset(B, start_offset, START_MS).unwrap();
+        bench.volume().append(B, &left, START_MS).unwrap();
+        let (original, copy) = (bench.log(A).epochs(), bench.log(B).epochs());
+        if is_moved_first {
+            assert_eq!(copy, original);
+        } else {
+            // The start lies in a gap. The epoch that has no batch left is lost, and the next begins no later for it.
+            assert_eq!((copy[0].start_offset, &copy[1..]), (start_offset, &original[2..]));
+        }
     }
 }

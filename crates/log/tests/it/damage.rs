@@ -92,7 +92,7 @@ fn a_bad_copy_in_the_journal_harms_only_a_log_that_needs_it() {
 }
 
 #[test]
-fn damage_to_the_volumes_own_files_stops_every_log_until_the_catalog_is_removed() {
+fn damage_to_the_volumes_own_files_stops_every_log_until_it_is_salvaged() {
     type Harm = fn(&SimDisk, &Path);
     let harms: [(&str, Harm); 5] = [
         ("journal", |disk, path| disk.corrupt(path, 20).unwrap()),
@@ -109,7 +109,7 @@ fn damage_to_the_volumes_own_files_stops_every_log_until_the_catalog_is_removed(
             let files: Vec<_> = bench.open().damaged.into_iter().map(|damage| damage.file).collect();
             assert_eq!(files, [bench.dir.join(name), bench.dir.join(name)]);
         }
-        disk.remove(&bench.dir.join("catalog")).unwrap();
+        [A, B].into_iter().for_each(|id| bench.volume().salvage(id, START_MS).unwrap());
         assert_eq!((bench.open().damaged, read_all(bench.log(A)).len()), (vec![], 3));
     }
 }
@@ -122,8 +122,7 @@ fn without_a_catalog_every_byte_is_checked_and_none_is_cut() {
     disk.remove(&bench.dir.join("catalog")).unwrap();
     let damage = bench.open().damaged.remove(0);
     assert_eq!((damage.offset, disk.size_bytes(&path).unwrap()), (1, 3 * damage.position));
-    // A person who accepts the loss cuts the file where the error says.
-    disk.open(&path).unwrap().set_size(damage.position).unwrap();
+    bench.volume().salvage(A, START_MS).unwrap();
     assert_eq!((bench.open().damaged, bench.log(A).end_offset()), (vec![], 1));
 }
 
@@ -159,6 +158,10 @@ fn no_corrupt_byte_makes_anything_panic() {
         assert!(matches!(truncated, Ok(()) | Err(Error::Damaged(_))), "seed {seed}: {truncated:?}");
         bench.commit(A);
         bench.wait(1000);
+        bench.volume().salvage(A, START_MS).unwrap();
+        bench.volume().set_scrub_interval_ms(0);
+        bench.wait(1000);
+        assert_eq!(bench.log(A).damage(), None, "seed {seed}");
         bench.put(B, sized(1));
         assert_eq!(bench.sync(&[B]), [B]);
     }

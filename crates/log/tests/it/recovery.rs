@@ -29,19 +29,19 @@ fn any_change_after_a_clean_shutdown_voids_the_token() {
         fs::write(&path, [&bench.contents(&path), bytes].concat()).unwrap();
     }
     let changes: [(Change, _); 5] = [
-        (|bench| add(bench, b"junk"), (0, 0)),
-        (|bench| add(bench, &stamped(sized(5), 1, 0).to_bytes()), (0, 0)),
-        (|bench| fs::remove_dir_all(bench.dir.join(A.to_string())).unwrap(), (0, 1)),
-        (|bench| fs::write(bench.file(A, 0, "log"), b"").unwrap(), (1, 0)),
-        (|bench| fs::create_dir(bench.dir.join(B.to_string())).unwrap(), (0, 0)),
+        (|bench| add(bench, b"junk"), 0),
+        (|bench| add(bench, &stamped(sized(5), 1, 0).to_bytes()), 0),
+        (|bench| fs::remove_dir_all(bench.dir.join(A.to_string())).unwrap(), 1),
+        (|bench| fs::write(bench.file(A, 0, "log"), b"").unwrap(), 1),
+        (|bench| fs::create_dir(bench.dir.join(B.to_string())).unwrap(), 0),
     ];
-    for (change, (damaged, missing)) in changes {
+    for (change, damaged) in changes {
         let mut bench = Bench::real(LogConfig::default());
         bench.put(A, sized(10));
         bench.close();
         change(&bench);
         let recovery = bench.open();
-        assert_eq!((recovery.shutdown_token, recovery.damaged.len(), recovery.missing.len()), (None, damaged, missing));
+        assert_eq!((recovery.shutdown_token, recovery.damaged.len()), (None, damaged));
     }
 }
 

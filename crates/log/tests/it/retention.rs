@@ -1,5 +1,6 @@
 //! Retention by time and by size.
 
+use std::ops::ControlFlow;
 use std::sync::Arc;
 
 use taffrail_log::{EpochStart, LogConfig, Volume};
@@ -14,9 +15,12 @@ fn config() -> LogConfig {
 #[test]
 fn old_segments_go_but_only_from_below_the_high_watermark() {
     for mut bench in Bench::both(config()) {
+        bench.now_ms -= 300_000;
         for age_ms in [300_000, 200_000, 150_000, 50_000, 400_000] {
+            bench.now_ms = START_MS - age_ms.min(START_MS - bench.now_ms);
             bench.put(A, timed(Compression::None, &[START_MS - age_ms]));
         }
+        bench.now_ms = START_MS;
         assert_eq!(bench.wait(0), []);
         bench.volume().set_high_watermark(A, 2);
         assert_eq!((bench.wait(1000), bench.log(A).durable_start_offset()), (vec![A], 2));
@@ -65,7 +69,18 @@ fn a_log_whose_settings_are_not_known_yet_loses_nothing() {
     bench.commit(A);
     bench.close();
     let (mut volume, _) = Volume::open(bench.disk.clone(), &bench.dir, START_MS).unwrap();
-    assert!(volume.next_chore(2 * START_MS).is_none());
+    while let Some(chore) = volume.next_chore(2 * START_MS) {
+        assert_eq!(volume.finish_chore(chore.run(&mut |_| ControlFlow::Continue(()))).unwrap(), []);
+    }
+    assert_eq!(read_all(volume.log(A).unwrap()).len(), 1);
+}
+
+#[test]
+fn records_with_old_timestamps_stay_for_five_minutes() {
+    let (mut bench, _) = Bench::simulated(1, LogConfig::default());
+    bench.put(A, timed(Compression::None, &[1000]));
+    bench.commit(A);
+    assert_eq!((bench.wait(300_000), bench.wait(1000)), (vec![], vec![A]));
 }
 
 #[test]

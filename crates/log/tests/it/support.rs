@@ -91,7 +91,12 @@ pub fn read_all(log: &Log) -> Vec<Batch> {
 }
 
 pub fn small_options() -> VolumeOptions {
-    VolumeOptions { journal_bytes: 256 << 10, direct_sync_bytes: 64 << 10, ..VolumeOptions::default() }
+    VolumeOptions {
+        journal_bytes: 256 << 10,
+        direct_sync_bytes: 64 << 10,
+        headroom_bytes: 0,
+        ..VolumeOptions::default()
+    }
 }
 
 /// A volume with a clock, whose jobs run on the spot.
@@ -133,7 +138,10 @@ impl Bench {
         self.volume = None;
         let (mut volume, recovery) =
             Volume::open_with(self.disk.clone(), &self.dir, self.options.clone(), self.now_ms).unwrap();
-        [A, B].into_iter().for_each(|id| volume.ensure(id, self.config.clone()));
+        [A, B].into_iter().for_each(|id| {
+            volume.ensure(id, self.config.clone());
+            volume.set_tombstone_bound(id, i64::MAX);
+        });
         self.volume = Some(volume);
         recovery
     }
@@ -168,7 +176,7 @@ impl Bench {
         job.map_or(Vec::new(), |job| self.volume().finish_sync(job.run()).unwrap())
     }
 
-    /// Lets time pass, and then runs chores until none is due. Returns the logs whose start moved.
+    /// Lets time pass, and then runs chores until none is due. Returns the logs whose start or damage changed.
     pub fn wait(&mut self, duration_ms: i64) -> Vec<LogId> {
         self.now_ms += duration_ms;
         let (mut moved, now_ms) = (Vec::new(), self.now_ms);

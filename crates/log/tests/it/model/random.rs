@@ -12,6 +12,7 @@ pub fn options(rng: &mut Rng) -> VolumeOptions {
         direct_sync_bytes: [0, 1500, 1500, 1 << 20][rng.usize(..4)],
         max_open_segments: rng.usize(1..20),
         compaction_keys: [3, 1000][rng.usize(..2)],
+        headroom_bytes: [0, 0, 500][rng.usize(..3)],
         ..VolumeOptions::default()
     }
 }

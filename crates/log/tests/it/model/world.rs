@@ -111,7 +111,8 @@ impl World {
             182..184 => self.advance_start(number),
             184 => self.reset(number)?,
             185 => self.delete(number)?,
-            186..190 => self.check(number),
+            186..189 => self.check(number),
+            189 => self.volume().set_scrub_interval_ms(5000),
             _ if self.faults == Faults::NoRestarts => {}
             190 => self.close(),
             191..193 => self.crash(),
@@ -200,7 +201,7 @@ impl World {
         }
         if !self.chores.is_empty() && self.rng.u8(..4) > 0 {
             let chore = self.chores.swap_remove(self.rng.usize(..self.chores.len()));
-            // In the middle of a compaction, the owner goes on working.
+            // In the middle of a compaction or a scrub, the owner goes on working.
             let mut meanwhile = Ok(());
             let outcome = chore.run(&mut |_| {
                 let number = self.rng.usize(2..LOGS);
@@ -237,6 +238,8 @@ impl World {
         history.committed_offset = history.committed_offset.max(batch.header.next_offset());
         let offset = history.committed_offset;
         self.volume().set_high_watermark(id(number as i32), offset);
+        let bound = offset - self.rng.i64(0..20);
+        self.volume().set_tombstone_bound(id(number as i32), bound);
     }
 
     fn truncate(&mut self, number: usize) -> Result<()> {
@@ -302,6 +305,7 @@ impl World {
         for (id, model) in (0..).map(id).zip(&mut self.models) {
             let (log, history) = (volume.log(id).unwrap(), &mut model.current);
             assert_eq!((log.start_offset(), log.end_offset()), (history.start_offset, history.end_offset));
+            assert_eq!(log.damage(), None);
             assert!((history.synced_offset..=history.end_offset).contains(&log.synced_offset()));
             assert!((history.durable_start_offset..=history.start_offset).contains(&log.durable_start_offset()));
             (history.synced_offset, history.durable_start_offset) = (log.synced_offset(), log.durable_start_offset());
@@ -368,7 +372,7 @@ impl World {
             token = None;
             self.stop_machine();
         };
-        assert_eq!((&recovery.damaged, &recovery.missing), (&Vec::new(), &Vec::new()));
+        assert_eq!(recovery.damaged, []);
         assert!(token.is_none() || recovery.shutdown_token == token);
         let halt = self.disk.cancel_halt();
         for (number, model) in self.models.iter_mut().enumerate() {
