@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use taffrail_metadata::proposals::Actor;
 use taffrail_store::Metadata;
-use tokio::sync::{Semaphore, watch};
+use tokio::sync::{Notify, Semaphore, watch};
 
 use crate::group::Groups;
 use crate::metrics::Metrics;
@@ -31,6 +31,8 @@ pub struct Broker {
     pub metrics: Metrics,
     /// Set while neither the store nor any peer can be heard (rule 12).
     pub isolated: watch::Sender<bool>,
+    /// Wakes the connections that should finish their requests and close.
+    pub reconnect: Notify,
 }
 
 impl Broker {

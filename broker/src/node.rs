@@ -153,12 +153,14 @@ impl Node {
             fetch_session_slots: Arc::new(Semaphore::new(plan.settings.fetch_session_slots)),
             metrics: Metrics::new()?,
             isolated: Default::default(),
+            reconnect: Default::default(),
             settings: plan.settings,
         });
         let (mut unfencing, mut clients, mut background) = Default::default();
         spawn(&mut unfencing, vigil::undo_false_fences(broker.clone()));
         spawn(&mut background, vigil::feed_images(broker.clone()));
         spawn(&mut background, vigil::watch_isolation(broker.clone()));
+        spawn(&mut background, vigil::announce_lost_peers(broker.clone()));
         spawn(&mut background, vigil::watch_disk(broker.clone()));
         spawn(&mut background, net::release_idle_buffers());
         spawn(&mut background, peer::accept_peers(broker.clone(), plan.peer_port.socket));

@@ -1,4 +1,4 @@
-//! A broker's watch over itself: for a false fence, for isolation, and for a stalled disk.
+//! A broker's watch over itself and its peers: for a false fence, isolation, a lost peer, and a stalled disk.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -47,6 +47,27 @@ pub async fn watch_isolation(broker: Arc<Broker>) {
                 false => tracing::info!("back in contact; serving clients again"),
             }
         }
+    }
+}
+
+/// Makes clients reconnect when a broker has gone without a trace.
+///
+/// The protocol has no way to tell a client that a leader has moved. One that waits on the lost broker would do so
+/// for its whole request timeout, a minute in librdkafka. A closed connection makes it ask for metadata.
+pub async fn announce_lost_peers(broker: Arc<Broker>) {
+    let mut hosted = broker.engine.subscribe();
+    let mut before = hosted.borrow_and_update().image.clone();
+    while hosted.changed().await.is_ok() {
+        let image = hosted.borrow_and_update().image.clone();
+        let fenced = |id| image.brokers.get(&id).is_some_and(|found| found.state == BrokerState::Fenced);
+        let silent = |id| broker.peers.silence_of(id).is_some_and(|silence| silence > broker.settings.lease / 2);
+        if !fenced(broker.me.id) && before.unfenced_brokers().any(|(id, _)| fenced(id) && silent(id)) {
+            // Whichever broker the client asks next must know.
+            broker.await_image(image.sequence).await;
+            tracing::info!("a broker is lost; asking clients to reconnect, so that they look for the new leaders");
+            broker.reconnect.notify_waiters();
+        }
+        before = image;
     }
 }
 

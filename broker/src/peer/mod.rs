@@ -11,6 +11,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
+use parking_lot::Mutex;
+use taffrail_metadata::BrokerId;
 use tokio::net::TcpListener;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
@@ -30,6 +32,8 @@ pub struct Peers {
     secret: Secret,
     next_session: AtomicU64,
     last_heard_ms: AtomicU64,
+    /// For each peer, up to a heartbeat out of date.
+    heard_ms: Mutex<BTreeMap<BrokerId, u64>>,
     /// The image sequence that the peer of each session acts on.
     sequences: watch::Sender<BTreeMap<SessionId, u64>>,
 }
@@ -37,12 +41,22 @@ pub struct Peers {
 impl Peers {
     pub fn new(secret: Secret) -> Self {
         let last_heard_ms = clock::now().monotonic_ms.into();
-        Self { secret, next_session: AtomicU64::new(0), last_heard_ms, sequences: watch::Sender::default() }
+        Self {
+            secret,
+            next_session: AtomicU64::new(0),
+            last_heard_ms,
+            heard_ms: Mutex::default(),
+            sequences: watch::Sender::default(),
+        }
     }
 
     /// How long ago any peer was last heard.
     pub fn silence(&self) -> Duration {
         Duration::from_millis(clock::now().monotonic_ms.saturating_sub(self.last_heard_ms.load(Ordering::Relaxed)))
+    }
+
+    pub fn silence_of(&self, peer: BrokerId) -> Option<Duration> {
+        Some(Duration::from_millis(clock::now().monotonic_ms.saturating_sub(*self.heard_ms.lock().get(&peer)?)))
     }
 
     /// Waits until every connected peer acts on this image or a later one.

@@ -140,6 +140,7 @@ impl Session<'_> {
             tokio::select! {
                 _ = beats.tick() => {
                     let heard_ms = self.heard_ms.load(Ordering::Relaxed);
+                    self.broker.peers.heard_ms.lock().insert(self.peer.id, heard_ms);
                     silent_beats = if std::mem::replace(&mut last_heard_ms, heard_ms) == heard_ms { silent_beats + 1 } else { 0 };
                 }
                 Ok(()) = hosted.changed() => {}

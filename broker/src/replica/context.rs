@@ -69,10 +69,11 @@ impl Context {
 
     pub fn report(&mut self, partition: PartitionId, doing: &str, error: &taffrail_log::Error) {
         let name = self.image.partition_name(partition);
-        if error.is_recoverable() {
-            tracing::error!(partition = name, %error, "cannot {doing}");
-        } else {
+        if !error.is_recoverable() {
             self.effects.push(Effect::Fail(format!("cannot {doing} {name}: {error}")));
+        } else if !error.is_disk_full() {
+            // The volume itself says when it is full, once.
+            tracing::error!(partition = name, %error, "cannot {doing}");
         }
     }
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use taffrail_log::LogConfig;
 use taffrail_metadata::config::TopicConfig;
-use taffrail_metadata::{BrokerId, Deletion, Image, PartitionId, Topic};
+use taffrail_metadata::{BrokerId, Deletion, Image, PartitionId, Topic, is_internal_topic};
 
 use super::context::{Settings, log_id, partition_id};
 use super::partition::Replica;
@@ -101,6 +101,10 @@ impl Engine {
             }
             let replica = self.replicas.entry(id).or_insert_with(|| {
                 cx.volume.ensure(log_id(id), log_config.clone());
+                // Without their offsets topic, groups could not even read from a full disk.
+                if is_internal_topic(&topic.name) {
+                    cx.volume.set_essential(log_id(id));
+                }
                 Replica::new(id, config.clone(), cx)
             });
             let reconfigured = !Arc::ptr_eq(&replica.local.config, &config);

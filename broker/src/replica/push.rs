@@ -243,8 +243,8 @@ impl Remote {
                     self.enqueue(local, cx);
                 }
             }
-            Ok(None) => self.interrupt(done.target.session, cx.now.monotonic_ms),
-            Err(error) => {
+            failed => {
+                let error = failed.err().map_or("no batch is found there".to_owned(), |error| error.to_string());
                 let partition = cx.image.partition_name(local.id);
                 tracing::error!(partition, offset = done.target.from_offset, %error, "cannot read for a follower");
                 cx.volume.suspect(log_id(local.id), done.target.from_offset);

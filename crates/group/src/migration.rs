@@ -67,6 +67,7 @@ fn upgraded(group: &ClassicGroup, member: &classic::Member, cx: &Context) -> Res
         target: assigned.clone(),
         current: Current { epoch, previous_epoch: epoch, progress, assigned, revoking },
         confirmed: false,
+        last_report: None,
     })
 }
 

@@ -216,7 +216,7 @@ impl World {
     fn damage(&mut self, broker: BrokerId) {
         const FIRST_CHECKED_BYTE: u64 = 17;
         let drive = self.machine(broker).drive.clone();
-        let mut segments = drive.files();
+        let mut segments = drive.paths();
         segments.retain(|path| path.extension().is_some_and(|extension| extension == "log"));
         if self.ledger.damaged.is_empty()
             && self.ledger.losses.is_empty()

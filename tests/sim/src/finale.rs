@@ -50,6 +50,10 @@ impl World {
             return Ok(());
         }
         for (id, partition) in image.partitions() {
+            if self.has_only_a_damaged_copy(id) {
+                self.count("partitions whose only copy is damaged");
+                continue;
+            }
             self.check_replicas(id, &partition.replicas)?;
             let verdict = self.ledger.history(id).forfeit.unwrap_or("partitions checked whole");
             self.count(verdict);
@@ -67,6 +71,12 @@ impl World {
             return Some(format!("deletions are pending: {:?}", image.deletions));
         }
         for (id, partition) in image.partitions() {
+            if self.has_only_a_damaged_copy(id) {
+                continue;
+            }
+            if let Some(broker) = partition.replicas.iter().find(|broker| self.shows_damage(**broker, id)) {
+                return Some(format!("the damage to {id} on broker {broker} is not repaired"));
+            }
             if partition.isr.len() < partition.replicas.len() || partition.reassignment.is_some() {
                 return Some(format!("{id} is {partition:?}"));
             }
@@ -83,12 +93,25 @@ impl World {
         None
     }
 
-    fn unsettled_clients(&self) -> Option<String> {
-        if !self.commits.is_done() {
-            return Some("the groups' offsets cannot be read and committed".into());
-        }
-        let waiting = self.producers.iter().find(|producer| !producer.is_done());
-        waiting.map(|producer| format!("{} takes no writes", producer.partition))
+    fn unsettled_clients(&mut self) -> Option<String> {
+        let producing = self.producers.iter().filter(|producer| !producer.is_done()).map(|producer| producer.partition);
+        let waiting: Vec<_> = producing.chain(self.offsets_partition().filter(|_| !self.commits.is_done())).collect();
+        waiting
+            .into_iter()
+            .find(|id| !self.has_only_a_damaged_copy(*id))
+            .map(|id| format!("{id} does not serve its clients"))
+    }
+
+    fn shows_damage(&mut self, broker: BrokerId, id: PartitionId) -> bool {
+        let view = self.view(broker, id).filter(|_| self.ledger.was_damaged(broker));
+        view.is_some_and(|view| read_batches(&view, 0, view.position().end_offset).1.is_some())
+    }
+
+    /// Its leader serves what it can, and no follower can copy past the damage until a person deletes those records.
+    fn has_only_a_damaged_copy(&mut self, id: PartitionId) -> bool {
+        let alone =
+            self.image().partition(id).and_then(|state| state.leader.filter(|leader| !state.can_spare(*leader)));
+        self.ledger.history(id).forfeit.is_some() && alone.is_some_and(|leader| self.shows_damage(leader, id))
     }
 
     pub fn view(

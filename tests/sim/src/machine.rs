@@ -41,35 +41,31 @@ impl Drive {
         Self { disk, copy: Arc::default(), id, incarnations: Vec::new() }
     }
 
-    /// Every file under the logs' directory.
-    pub fn files(&self) -> Vec<PathBuf> {
-        let mut files = Vec::new();
-        let mut pending = vec![PathBuf::from(LOGS)];
+    /// The logs' directory and everything in it, each directory before its contents.
+    pub fn paths(&self) -> Vec<PathBuf> {
+        let (mut paths, mut pending) = (Vec::new(), vec![PathBuf::from(LOGS)]);
         while let Some(path) = pending.pop() {
-            match self.disk.list(&path) {
-                Ok(names) => pending.extend(names.iter().map(|name| path.join(name))),
-                Err(error) if error.kind() == io::ErrorKind::NotADirectory => files.push(path),
-                Err(_) => {}
-            }
+            pending.extend(self.disk.list(&path).into_iter().flatten().map(|name| path.join(name)));
+            paths.push(path);
         }
-        files
+        paths
     }
 
     /// A copy as of this moment, like a snapshot of the volume.
     pub fn snapshot(&self, seed: u64) -> io::Result<Self> {
         let disk = SimDisk::new(seed);
-        for path in self.files() {
-            let dirs: Vec<&Path> = path.ancestors().skip(1).collect();
-            for dir in dirs.iter().rev().filter(|dir| disk.list(dir).is_err()) {
-                disk.create_dir(dir)?;
+        for path in self.paths() {
+            if self.disk.list(&path).is_ok() {
+                disk.create_dir(&path)?;
+            } else {
+                let source = self.disk.open(&path)?;
+                let mut bytes = vec![0; source.size_bytes()? as usize];
+                source.read_at(0, &mut bytes)?;
+                let file = disk.create(&path)?;
+                file.write_at(0, &bytes)?;
+                file.sync()?;
             }
-            let source = self.disk.open(&path)?;
-            let mut bytes = vec![0; source.size_bytes()? as usize];
-            source.read_at(0, &mut bytes)?;
-            let file = disk.create(&path)?;
-            file.write_at(0, &bytes)?;
-            file.sync()?;
-            dirs.iter().try_for_each(|dir| disk.sync_dir(dir))?;
+            disk.sync_dir(path.parent().unwrap_or(Path::new("/")))?;
         }
         Ok(Self { disk, copy: Arc::default(), ..self.clone() })
     }

@@ -18,9 +18,9 @@ struct Options {
     /// Stop after this many have failed
     #[arg(long, default_value_t = 1)]
     max_failures: usize,
-    /// Print what happens, for one seed
-    #[arg(long, conflicts_with = "count")]
-    trace: bool,
+    /// Print what happens, for one seed; twice, also every message between brokers
+    #[arg(long, conflicts_with = "count", action = clap::ArgAction::Count)]
+    trace: u8,
 }
 
 thread_local! {
@@ -36,8 +36,9 @@ struct Totals {
 
 fn main() -> ExitCode {
     let options = Options::parse();
-    if options.trace {
-        tracing_subscriber::fmt().without_time().with_target(false).with_ansi(false).init();
+    if options.trace > 0 {
+        let level = if options.trace > 1 { tracing::Level::DEBUG } else { tracing::Level::INFO };
+        tracing_subscriber::fmt().with_max_level(level).without_time().with_target(false).with_ansi(false).init();
     }
     let report = std::panic::take_hook();
     std::panic::set_hook(Box::new(move |panic| {

@@ -67,6 +67,16 @@ fn materialize(messages: &mut [Message]) -> std::io::Result<()> {
     Ok(())
 }
 
+fn describe(message: &Message) -> String {
+    match message {
+        Message::Append(append) => {
+            let (partition, epoch, bytes) = (append.partition, append.leader_epoch, append.payload.size_bytes());
+            format!("Append {partition:?} @{epoch} from {}: {bytes} bytes, {:?}", append.from_offset, append.marks)
+        }
+        other => format!("{other:?}"),
+    }
+}
+
 impl World {
     pub fn on_network(&mut self, event: NetEvent) {
         match event {
@@ -117,7 +127,10 @@ impl World {
         }
         match packet {
             Packet::Replication(mut messages) => match materialize(&mut messages) {
-                Ok(()) => self.feed(pid, Input::Received { session, messages }),
+                Ok(()) => {
+                    messages.iter().for_each(|message| tracing::debug!(sender, pid, "{}", describe(message)));
+                    self.feed(pid, Input::Received { session, messages });
+                }
                 Err(_) => self.hang_up(session),
             },
             Packet::Heartbeat => self.share_image(sender, pid),

@@ -15,6 +15,7 @@ pub fn read_batches(view: &View, mut from_offset: i64, below_offset: i64) -> (Ve
     loop {
         let bytes = match view.reader.slice(from_offset, below_offset, 1 << 20, FirstBatch::Always, Wait::Block) {
             Ok(Some(slice)) => slice.read().map_err(|error| error.to_string()),
+            Ok(None) if from_offset < below_offset => Err(format!("no batch is found from {from_offset} on")),
             Ok(None) | Err(ReadError::Deleted) => return (batches, None),
             Err(ReadError::OutOfRange { start_offset }) => {
                 from_offset = start_offset;

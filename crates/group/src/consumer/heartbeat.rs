@@ -8,6 +8,7 @@ use taffrail_protocol::messages::consumer_group_heartbeat::{
     Assignment, ConsumerGroupHeartbeatRequest, ConsumerGroupHeartbeatResponse, TopicPartitions,
 };
 
+use super::member::Report;
 use super::member::{AWAY, JOINING, LEAVING};
 use super::{Admission, ConsumerGroup, Current, Member, Profile, Subscription};
 use crate::assignor::Assignor;
@@ -128,10 +129,17 @@ impl ConsumerGroup {
             self.update_targets(cx);
         }
         let owned = owned(request);
-        if let (Some(owned), Some(member)) = (&owned, self.members.get_mut(&id)) {
-            member.confirmed = *owned == member.current.assigned;
+        let waits = self.members.get_mut(&id).is_some_and(|member| match &owned {
+            Some(owned) => {
+                member.confirmed = *owned == member.current.assigned;
+                member.last_report = Some(Report::new(owned.clone()));
+                false
+            }
+            None => member.must_hear_of_grant_first(),
+        });
+        if !waits {
+            self.reconcile(&id, request.member_epoch, owned.as_ref(), cx);
         }
-        self.reconcile(&id, request.member_epoch, owned.as_ref(), cx);
         self.renew_session(&id, cx);
 
         let mut heartbeat_interval_ms = cx.settings.consumer_heartbeat_interval_ms;

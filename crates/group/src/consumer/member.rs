@@ -25,6 +25,34 @@ pub(crate) struct Member {
     /// Whether it has reported owning exactly what is assigned. Until then each response repeats the assignment,
     /// since any of them may be lost.
     pub confirmed: bool,
+    pub last_report: Option<Report>,
+}
+
+/// What a member last said that it owns.
+pub(crate) struct Report {
+    pub owned: Partitions,
+    /// How many more heartbeats a revocation may wait for the next report.
+    patience: u8,
+}
+
+impl Report {
+    pub fn new(owned: Partitions) -> Self {
+        Self { owned, patience: 20 }
+    }
+}
+
+impl Member {
+    /// Whether to put off taking back a grant that the member may never have heard of.
+    ///
+    /// It would be told what it has already. librdkafka then sees no change and reports nothing, so the partitions
+    /// would stay blocked until its rebalance timeout. Once it has heard of the grant, it does see a change.
+    pub fn must_hear_of_grant_first(&mut self) -> bool {
+        let Some(report) = self.last_report.as_mut().filter(|report| report.patience > 0) else { return false };
+        let kept = &self.current.assigned & &self.target;
+        let unnoticeable = kept == report.owned && kept != self.current.assigned && self.current.revoking.is_empty();
+        report.patience -= u8::from(unnoticeable);
+        unnoticeable
+    }
 }
 
 /// What a member says of itself.

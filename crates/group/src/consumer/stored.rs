@@ -40,7 +40,7 @@ impl ConsumerGroup {
         let members = stored.profiles.into_iter().map(|(id, profile)| {
             let target = from_values(&stored.targets.remove(&id).unwrap_or_default().topics);
             let current = restore_current(&stored.currents.remove(&id).unwrap_or_default());
-            (id, Member { profile: restore_profile(profile), target, current, confirmed: false })
+            (id, Member { profile: restore_profile(profile), target, current, confirmed: false, last_report: None })
         });
         let mut group = Self {
             epoch_since_ms: stored.epoch_timestamp_ms,

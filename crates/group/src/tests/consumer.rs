@@ -1,6 +1,6 @@
 use taffrail_metadata::OFFSETS_TOPIC;
 use taffrail_protocol::ErrorCode as E;
-use taffrail_protocol::messages::consumer_group_heartbeat::ConsumerGroupHeartbeatRequest as Beat;
+use taffrail_protocol::messages::consumer_group_heartbeat::{ConsumerGroupHeartbeatRequest as Beat, TopicPartitions};
 
 use super::harness::Harness;
 use super::requests::*;
@@ -71,6 +71,21 @@ fn a_grant_that_is_taken_back_is_announced_even_if_the_member_never_reported_it(
 }
 
 #[test]
+fn a_grant_whose_response_was_lost_is_repeated_before_it_is_taken_back() {
+    let mut h = Harness::new();
+    h.call(enter("a"));
+    h.call(h.owning("a", 1, &ALL));
+    h.call(enter("b"));
+    h.call(beat("a", 1));
+    h.call(h.owning("a", 1, &[0, 1, 2]));
+    h.call(beat("b", -1));
+    assert_eq!(told(h.call(beat("a", 2))), (3, Some(ALL.into())), "this response is lost");
+    h.call(enter("c"));
+    assert_eq!(told(h.call(beat("a", 3))), (3, Some(ALL.into())));
+    assert_eq!(told(h.call(h.owning("a", 3, &ALL))), (3, Some(vec![0, 1, 2])));
+}
+
+#[test]
 fn a_lost_response_is_forgiven_and_a_wrong_epoch_is_fenced() {
     let mut h = handing_over();
     assert_eq!(told(h.call(h.owning("a", 1, &[0, 1, 2]))).0, 2);
@@ -124,6 +139,8 @@ fn the_assignment_follows_topics_as_they_come_grow_and_go() {
     assert_eq!(told(h.call(beat("a", 1))), (2, Some(vec![0])));
     h.grow_topic("u", 1);
     assert_eq!(told(h.call(beat("a", 2))), (3, Some(vec![0, 1])));
+    let owned = TopicPartitions { topic_id: h.topic_id("u"), partitions: vec![0, 1] };
+    h.call(Beat { topic_partitions: Some(vec![owned]), ..beat("a", 3) });
     h.delete_topic("u");
     assert_eq!(told(h.call(beat("a", 3))), (3, Some(vec![])));
     assert_eq!(told(h.call(h.owning("a", 3, &[]))).0, 4);
