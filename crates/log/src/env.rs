@@ -80,8 +80,8 @@ impl Env {
         self.disk.free_bytes(&self.root).unwrap_or(u64::MAX)
     }
 
-    /// Removes a directory of ours and its files, as far as it can.
-    pub fn remove_dir(&self, dir: &Path) -> Result<()> {
+    /// Removes the files in a directory of ours, as far as it can.
+    pub fn empty_dir(&self, dir: &Path) -> Result<()> {
         for name in self.attempt("list", dir, if_found(self.disk.list(dir)))?.unwrap_or_default() {
             self.check()?;
             // What is not a file is not ours, and keeps the directory in place.
@@ -89,6 +89,11 @@ impl Env {
                 tracing::warn!(path = %dir.join(name).display(), %error, "cannot remove a deleted log's file");
             }
         }
+        Ok(())
+    }
+
+    pub fn remove_dir(&self, dir: &Path) -> Result<()> {
+        self.empty_dir(dir)?;
         if let Err(error) = if_found(self.disk.remove_dir(dir)) {
             tracing::warn!(path = %dir.display(), %error, "cannot remove a deleted log's directory");
         }

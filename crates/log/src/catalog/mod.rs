@@ -23,7 +23,7 @@ const MAGIC: Magic = *b"TFRC";
 
 pub(crate) enum Found {
     Nothing,
-    Sound(Catalog),
+    Sound(Box<Catalog>),
     Damaged { position: u64 },
 }
 
@@ -91,7 +91,7 @@ impl Catalog {
         }
         let (end, base_bytes) = ((last.end as u64).next_multiple_of(SECTOR_BYTES), padded(first.body_bytes) as u64);
         let allocated_bytes = bytes.len() as u64;
-        Ok(Found::Sound(Self {
+        Ok(Found::Sound(Box::new(Self {
             env: env.clone(),
             path,
             file,
@@ -101,7 +101,7 @@ impl Catalog {
             base_bytes,
             allocated_bytes,
             is_closed: false,
-        }))
+        })))
     }
 
     /// Copies a damaged catalog aside, for a person to look at.

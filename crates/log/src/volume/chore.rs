@@ -49,7 +49,7 @@ pub struct ChoreOutcome {
 
 enum Work {
     Checkpoint(Box<Checkpoint>),
-    Removal { env: Arc<Env>, trash: Vec<Trash>, untidy: Vec<Untidy> },
+    Removal { env: Arc<Env>, trash: Vec<Trash>, emptiable: BTreeSet<Trash>, untidy: Vec<Untidy> },
     Retention { ids: BTreeSet<LogId>, now_ms: i64 },
     Compaction(Box<Step>),
     Scrub(ScrubWork),
@@ -114,13 +114,13 @@ impl Chore {
         let mut work = self.0;
         let result = match &mut work {
             Work::Checkpoint(checkpoint) => checkpoint.run(),
-            Work::Removal { env, trash, untidy } => {
-                trash.iter().try_for_each(|trash| trash.remove(env)).and_then(|()| {
-                    untidy
-                        .iter()
-                        .try_for_each(|log| log.dir.tidy(log.generation, &log.snapshot, &log.dir.list()?, Tidy::Older))
-                })
-            }
+            Work::Removal { env, trash, emptiable, untidy } => (|| {
+                trash.iter().try_for_each(|trash| trash.remove(env))?;
+                emptiable.iter().try_for_each(|trash| trash.empty(env))?;
+                untidy
+                    .iter()
+                    .try_for_each(|log| log.dir.tidy(log.generation, &log.snapshot, &log.dir.list()?, Tidy::Older))
+            })(),
             Work::Retention { .. } => Ok(()),
             Work::Compaction(step) => step.run(pace),
             Work::Scrub(scrub) => {
@@ -268,7 +268,9 @@ impl Volume {
             Some(Untidy { dir: log.dir.clone(), generation: log.generation, snapshot, layout_changes })
         });
         let (untidy, trash): (Vec<_>, Vec<_>) = (untidy.collect(), self.deletions.removable.iter().copied().collect());
-        (!trash.is_empty() || !untidy.is_empty()).then(|| Work::Removal { env: self.env.clone(), trash, untidy })
+        let emptiable = std::mem::take(&mut self.deletions.emptiable);
+        let is_due = !trash.is_empty() || !emptiable.is_empty() || !untidy.is_empty();
+        is_due.then(|| Work::Removal { env: self.env.clone(), trash, emptiable, untidy })
     }
 
     fn finish_removal(&mut self, trash: &[Trash], untidy: Vec<Untidy>) {

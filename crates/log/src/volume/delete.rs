@@ -22,6 +22,8 @@ pub(super) struct Deletions {
     /// The catalog may still have a record. Includes `renamed`.
     pub listed: BTreeSet<Trash>,
     pub removable: BTreeSet<Trash>,
+    /// The catalog had no room to drop the record. The name must stay, but the files can go and make that room.
+    pub emptiable: BTreeSet<Trash>,
 }
 
 impl Deletions {
@@ -38,6 +40,10 @@ impl Deletions {
 impl Trash {
     pub(super) fn unlist(&self) -> Change {
         Change::Drop { id: self.id, generation: self.generation }
+    }
+
+    pub(super) fn empty(&self, env: &Env) -> Result<()> {
+        env.empty_dir(&env.root.join(self.to_string()))
     }
 
     pub(super) fn remove(&self, env: &Env) -> Result<()> {

@@ -197,7 +197,7 @@ fn load_catalog(env: &Arc<Env>, listing: &Listing) -> Result<Catalog> {
     const NOT_OURS: [ErrorKind; 4] =
         [ErrorKind::PermissionDenied, ErrorKind::ReadOnlyFilesystem, ErrorKind::InvalidInput, ErrorKind::Unsupported];
     let trust = match Catalog::load(env)? {
-        Found::Sound(catalog) => return Ok(catalog),
+        Found::Sound(catalog) => return Ok(*catalog),
         Found::Nothing => Trust::Unchecked,
         Found::Damaged { position } => {
             Catalog::preserve_damaged(env)?;

@@ -122,6 +122,7 @@ impl Volume {
             self.deletions.unlisted(&trash);
         } else {
             self.deletions.synced(&trash);
+            self.deletions.emptiable.extend(trash);
         }
 
         let mut moved = Vec::with_capacity(items.len());

@@ -93,3 +93,26 @@ fn a_sync_that_runs_out_of_space_stops_the_volume() {
     }
     assert!(kinds.contains(&std::io::ErrorKind::StorageFull), "the simulated failures take turns");
 }
+
+#[test]
+fn a_deletion_frees_space_even_once_the_catalog_has_none() {
+    let (mut bench, disk) = full();
+    bench.sync(&[A]);
+    bench.wait(1000);
+    disk.set_capacity(Some(disk.used_bytes()));
+    // Each truncation is a commit, and someone takes whatever it frees.
+    bench.volume().reset(B, 1000, START_MS).unwrap();
+    let mut truncations = (0..1000).rev().map(|offset| {
+        disk.set_capacity(Some(disk.used_bytes()));
+        bench.volume().truncate(B, offset, START_MS)
+    });
+    assert!(truncations.find_map(Result::err).unwrap().is_disk_full());
+
+    bench.volume().delete(A).unwrap();
+    bench.sync(&[]);
+    bench.wait(1000);
+    assert!(disk.free_bytes(&bench.dir).unwrap() > 250_000);
+    disk.cut_power();
+    disk.set_capacity(None);
+    assert_eq!((bench.open().damaged, bench.log(A).end_offset()), (vec![], 0));
+}

@@ -280,8 +280,14 @@ impl World {
     }
 
     fn reset(&mut self, number: usize) -> Result<()> {
-        let (offset, now_ms) = ([0, 5, 500][self.rng.usize(..3)], self.now_ms);
-        let result = self.volume().reset(id(number as i32), offset, now_ms);
+        let (offset, now_ms) = ([0, 0, 5, 500][self.rng.usize(..4)], self.now_ms);
+        if self.rng.bool() {
+            self.volume().drop_set_aside(id(number as i32));
+        }
+        let result = match offset == 0 && self.rng.bool() {
+            true => self.volume().set_aside(id(number as i32), now_ms),
+            false => self.volume().reset(id(number as i32), offset, now_ms),
+        };
         let model = &mut self.models[number];
         model.others.push(std::mem::take(&mut model.current));
         self.awaited[number] = None;
