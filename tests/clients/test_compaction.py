@@ -115,15 +115,20 @@ def test_crashes_lose_no_last_value_and_revive_no_key(start_cluster):
 def test_a_replica_that_missed_a_tombstone_revives_no_key(start_cluster):
     cluster = start_cluster()
     topic = cluster.create_topic(replicas=[[2, 0, 1]], config={**EAGER, "delete.retention.ms": 0})
-    early, late = versions(5, 1), [*versions(4, 10, first=1), Record(None, b"key-4"), *versions(1, 1, first=11)]
-    produce(cluster.bootstrap, topic, early)
+    sent = []
+
+    def write(records):
+        produce_singly(cluster.bootstrap, topic, records)
+        sent.extend(records)
+
+    write(versions(5, 1))
     cluster.stop(2)
     cluster.await_in_sync(topic)
-    produce_singly(cluster.bootstrap, topic, late)
-    living = [survivor for survivor in survivors(early + late) if survivor[2] is not None]
-    await_content(cluster, topic, living)
+    # The tombstone is long due by the second pass, but broker 2 still holds the value that it deletes.
+    for more in ([*versions(4, 10, first=1), Record(None, b"key-4")], versions(1, 2, first=11)):
+        write(more)
+        await_content(cluster, topic, survivors(sent))
 
-    # It holds a value whose tombstone it never saw.
     cluster.start(2)
     cluster.await_preferred_leaders(topic)
-    await_content(cluster, topic, living)
+    await_content(cluster, topic, [survivor for survivor in survivors(sent) if survivor[1] != b"key-4"])
