@@ -98,7 +98,7 @@ pub type Pending = BoxFuture<'static, io::Result<Vec<Chunk>>>;
 
 pub struct Started {
     pub answer: Pending,
-    /// About how much memory it holds until it is answered. The connection reads no further while they hold much.
+    /// What it counts for until it is answered, mostly memory. The connection reads no further while they hold much.
     pub held_bytes: usize,
 }
 

@@ -35,6 +35,9 @@ const FIRST_TOPIC_ID_VERSION: i16 = 13;
 const MAX_DECOMPRESSED_BYTES: usize = 64 << 20;
 /// About what one partition's answer takes in memory.
 const ANSWER_BYTES: usize = 128;
+/// Records wait in the log, but count against their connection's room at this discount. A producer that could run far
+/// ahead of the followers would push them out of the ISR, have its writes fail, and send them all again.
+const RECORDS_DISCOUNT: usize = 32;
 /// The records that one response names as invalid. A small compressed batch can hold millions.
 const MAX_RECORD_ERRORS: usize = 10_000;
 
@@ -127,7 +130,7 @@ pub(super) async fn start(client: &Arc<Client>, frame: Bytes) -> io::Result<Star
     let hosted = broker.hosted();
     // The records go to the log, but each topic's and partition's answer waits in memory.
     let answer_bytes = |data: &TopicProduceData| data.name.len() + ANSWER_BYTES * (1 + data.partition_data.len());
-    let mut held_bytes = request.topic_data.iter().map(answer_bytes).sum();
+    let mut held_bytes = request.topic_data.iter().map(answer_bytes).sum::<usize>() + size_bytes / RECORDS_DISCOUNT;
     let mut errors_left = MAX_RECORD_ERRORS;
     let mut response = ProduceResponse::default();
     // `written` says where in the response each write's outcome goes.

@@ -1,14 +1,16 @@
 //! A client's connection. Requests start as they arrive, and are answered in their order.
 
 use std::io;
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
 use futures::FutureExt;
+use tokio::io::{AsyncWriteExt, copy, sink};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
 use tokio::task::JoinSet;
-use tokio::time::{Instant, sleep_until};
+use tokio::time::{Instant, sleep_until, timeout};
 
 use super::frames::Budget;
 use super::{FrameReader, send};
@@ -17,8 +19,7 @@ use crate::broker::Broker;
 
 /// Requests of one connection that have started and are not answered yet. Beyond these, we stop reading.
 const MAX_PIPELINED: usize = 256;
-/// The same in bytes of memory. Produced records do not count: they are in the log. A request that holds all of it
-/// runs alone.
+/// The same in bytes, as each API counts them. A request that holds all of it runs alone.
 const MAX_PIPELINED_BYTES: usize = 1 << 20;
 /// Answers that are ready together leave together, up to this many pieces.
 const MAX_CHUNKS_PER_SEND: usize = 64;
@@ -52,7 +53,7 @@ pub async fn serve_clients(broker: Arc<Broker>, name: Arc<str>, listener: TcpLis
     }
 }
 
-async fn serve(broker: Arc<Broker>, listener: Arc<str>, stream: TcpStream) {
+async fn serve(broker: Arc<Broker>, listener: Arc<str>, mut stream: TcpStream) {
     let Ok(address) = stream.peer_addr() else { return };
     let _counted = broker.metrics.count_connection();
     let client = Arc::new(Client::new(broker, listener, address));
@@ -72,20 +73,33 @@ async fn serve(broker: Arc<Broker>, listener: Arc<str>, stream: TcpStream) {
         Err(error) if matches!(error.kind(), io::ErrorKind::InvalidData | io::ErrorKind::Other) => {
             tracing::info!(client = %address, %error, "closed a connection");
         }
-        _ => {}
+        Err(_) => {}
+        // Closing over unread requests would reset the connection, which can take answers from the client.
+        Ok(()) => {
+            let _ = stream.shutdown().await;
+            let _ = timeout(CLOSING_GRACE, copy(&mut stream, &mut sink())).await;
+        }
     }
 }
 
-/// Returns when the client has stopped sending. After a bad request, the writer ends the connection in its turn.
+/// Returns when the client has stopped sending, or is to reconnect. After a bad request, the writer ends the
+/// connection in its turn.
 async fn read_requests(stream: &TcpStream, client: &Arc<Client>, queue: mpsc::Sender<Queued>) {
     let mut frames = FrameReader::new(stream, client.broker.settings.max_request_bytes).within(&LARGE_REQUESTS);
     let room = Arc::new(Semaphore::new(MAX_PIPELINED_BYTES));
+    let mut reconnect = pin!(client.broker.reconnect.notified());
     loop {
         let Ok(slot) = queue.reserve().await else { return };
         let reserve = |bytes: usize| room.clone().acquire_many_owned(bytes.min(MAX_PIPELINED_BYTES - 1) as u32);
         // One byte before it starts, so that it waits behind a request that holds all the room.
         let Ok(mut permit) = reserve(1).await else { return };
-        let frame = match frames.next().await {
+        // Only between requests: each is either answered or never run, so that sending it again doubles nothing.
+        let next = tokio::select! {
+            biased;
+            () = &mut reconnect => return,
+            next = frames.next() => next,
+        };
+        let frame = match next {
             Ok(Some(frame)) => Ok(frame),
             Err(error) if error.kind() == io::ErrorKind::InvalidData => Err(error),
             Ok(None) | Err(_) => return,

@@ -2,7 +2,6 @@
 
 use taffrail_protocol::ErrorCode;
 use taffrail_protocol::messages::describe_cluster::DescribeClusterRequest;
-use taffrail_protocol::messages::describe_log_dirs::DescribeLogDirsRequest;
 use taffrail_protocol::messages::fetch::FetchRequest;
 use taffrail_protocol::messages::produce::ProduceRequest;
 
@@ -141,10 +140,7 @@ fn a_new_leader_gives_no_latest_offset_until_it_has_committed_what_it_inherited(
     old.produce(&topic, first);
     cluster.pause(2);
     old.ask(&ProduceRequest { acks: 1, ..produce_request(&topic, [(0, second)]) });
-    wait_until("the successor has both", || {
-        new.ask(&DescribeLogDirsRequest { topics: None }).results[0].topics[0].partitions[0].partition_size
-            == both_bytes
-    });
+    wait_until("the successor has both", || new.log_bytes() == both_bytes);
     cluster.kill(0);
     wait_until("the successor leads", || new.partition(&topic).leader_id == 1);
     for (version, error) in [(4, ErrorCode::LEADER_NOT_AVAILABLE), (5, ErrorCode::OFFSET_NOT_AVAILABLE)] {
@@ -153,4 +149,16 @@ fn a_new_leader_gives_no_latest_offset_until_it_has_committed_what_it_inherited(
     assert_eq!(new.list_offset(&topic, EARLIEST).offset, 0);
     cluster.resume(2);
     assert_eq!(new.end_offset(&topic), 2);
+}
+
+#[test]
+fn clients_are_made_to_reconnect_when_a_silent_broker_is_fenced() {
+    let cluster = Cluster::start(2, &["broker.session.timeout.ms=5000"]);
+    let mut client = cluster.client(0);
+    let topic = client.create_assigned("t", &[0]);
+    client.produce(&topic, batch(&["x"]));
+    cluster.pause(1);
+    client.assert_closed();
+    wait_until("it is fenced", || cluster.client(0).metadata(&[]).brokers.len() == 1);
+    assert_eq!(cluster.client(0).produce(&topic, batch(&["y"])), 1);
 }

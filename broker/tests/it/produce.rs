@@ -1,3 +1,5 @@
+use std::io::Write;
+
 use bytes::Bytes;
 use taffrail_metadata::OFFSETS_TOPIC;
 use taffrail_protocol::ErrorCode;
@@ -92,6 +94,27 @@ fn acks_1_is_answered_by_the_leader_alone_and_acks_all_waits_for_the_followers()
     client.assert_silent();
     cluster.resume(1);
     assert_eq!(outcomes(&client.receive(waiting)), [(ErrorCode::NONE, 2)]);
+}
+
+#[test]
+fn a_producer_cannot_run_far_ahead_of_the_followers() {
+    const BATCHES: i64 = 45;
+    let cluster = Cluster::start(2, &["durability=Replicated"]);
+    let topic = cluster.replicated_topic("t");
+    let (mut producer, mut observer) = (cluster.client(0), cluster.client(0));
+    let request = produce_request(&topic, [(0, sized_batch(1_000_000))]);
+    let (frames, tickets): (Vec<_>, Vec<_>) = (0..BATCHES).map(|_| producer.encode(13, &request)).unzip();
+    cluster.pause(1);
+    let mut sender = producer.stream.try_clone().unwrap();
+    let sending = std::thread::spawn(move || frames.iter().try_for_each(|frame| sender.write_all(frame)));
+    wait_until("the leader has taken what it will", || observer.log_bytes() > 32_000_000);
+    (0..5).for_each(|_| producer.assert_silent());
+    assert!(observer.log_bytes() < 36_000_000);
+    cluster.resume(1);
+    for (offset, ticket) in (0..).zip(tickets) {
+        assert_eq!(outcomes(&producer.receive(ticket)), [(ErrorCode::NONE, offset)]);
+    }
+    sending.join().unwrap().unwrap();
 }
 
 #[test]

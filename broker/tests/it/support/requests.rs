@@ -7,6 +7,7 @@ use taffrail_protocol::messages::create_topics::{
 };
 use taffrail_protocol::messages::delete_records::{DeleteRecordsPartition, DeleteRecordsRequest, DeleteRecordsTopic};
 use taffrail_protocol::messages::delete_topics::{DeleteTopicState, DeleteTopicsRequest};
+use taffrail_protocol::messages::describe_log_dirs::DescribeLogDirsRequest;
 use taffrail_protocol::messages::fetch::{FetchPartition, FetchRequest, FetchResponse, FetchTopic, PartitionData};
 use taffrail_protocol::messages::init_producer_id::InitProducerIdRequest;
 use taffrail_protocol::messages::list_offsets::{
@@ -229,6 +230,11 @@ impl Client {
         let witness = self.create("witness", 1, &[("retention.ms", "1")]);
         self.produce(&witness, batch(&["x"]));
         wait_until("retention has run", || self.list_offset(&witness, EARLIEST).offset == 1);
+    }
+
+    /// The size of the broker's only partition, committed or not.
+    pub fn log_bytes(&mut self) -> i64 {
+        self.ask(&DescribeLogDirsRequest { topics: None }).results[0].topics[0].partitions[0].partition_size
     }
 
     pub fn producer_id(&mut self) -> i64 {
