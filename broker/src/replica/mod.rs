@@ -22,6 +22,8 @@ mod refusals;
 mod repair;
 mod requests;
 mod runner;
+#[cfg(test)]
+mod tests;
 mod throttle;
 mod view;
 
