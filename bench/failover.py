@@ -6,12 +6,14 @@ The client is confluent-kafka, idempotent at acks=all, and writes to every parti
 that any record waited for its ack, from the fault until every partition takes writes again. Afterwards all records
 are read back, and the run fails if one is lost, doubled or reordered. A missed target is reported, and is no failure.
 
-This client sends a request for each partition, so keep --rate within what the machine serves: the "No fault" column,
-which is the same measure over the second before each fault, shows whether it is.
+This client puts one partition in a request, and keeps five requests in flight to a broker. If two brokers cannot take
+--rate that way, records queue in the client, and the gap measures that queue: lower --rate on a slow or busy machine.
+The "No fault" column is the same measure just before each fault.
 """
 
 import argparse
 import json
+import random
 import statistics
 import sys
 import tempfile
@@ -32,7 +34,6 @@ from waiting import eventually
 
 CONTROLLER = "kafka_controller_kafkacontroller_activecontrollercount"
 LEASE_S = 6.0
-QUIET_S = 1.0
 # Undoes what the ledger sets to keep tests quick.
 CLIENT_DEFAULTS = {"reconnect.backoff.max.ms": 10_000, "message.timeout.ms": 300_000, "log_level": 0}
 
@@ -144,9 +145,10 @@ def measure(cluster: Cluster, topic: str, records_per_s: int, result: Result) ->
     config = {**CLIENT_DEFAULTS, **case.client}
     ledger = Ledger(cluster.bootstrap, topic, case.partitions, records_per_s=records_per_s, producer_config=config)
     ledger.start()
-    eventually("the client to get going", lambda: ledger.acknowledged > records_per_s / 2)
+    eventually("the client to get going", lambda: ledger.acknowledged > 1.5 * records_per_s)
     quiet_since_s = time.monotonic()
-    time.sleep(QUIET_S)
+    # The client looks for lost leaders once a second, so faults must come at all points of that second.
+    time.sleep(0.5 + random.random())
     result.quiet_s.append(ledger.longest_wait_s(quiet_since_s))
     failed_at_s = time.monotonic()
     with failed(cluster, case.fault, victim):
@@ -186,7 +188,7 @@ def table(results: list[Result]) -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--repeats", type=int, default=3, help="faults of each kind (default: 3)")
-    parser.add_argument("--rate", type=int, default=1000, help="records a second, in all (default: 1000)")
+    parser.add_argument("--rate", type=int, default=500, help="records a second, in all (default: 500)")
     parser.add_argument("--only", default="", metavar="TEXT", help="only the cases whose name contains this")
     parser.add_argument("--dir", type=Path, help="keep data and logs in this new directory (default: a temporary one)")
     parser.add_argument("--json", action="store_true", help="print JSON in place of the table")

@@ -178,10 +178,13 @@ class Ledger:
         try:
             producer = Producer(self._config)
             turns = itertools.cycle(enumerate(self.accounts))
-            while not self._stopping.wait(self._burst_s):
+            while not self._stopping.is_set():
                 for partition, account in itertools.islice(turns, self._burst_records):
                     self._send(producer, partition, account)
-                producer.poll(0)
+                # Polling through the pause notes each acknowledgement as it comes.
+                next_burst_s = time.monotonic() + self._burst_s
+                while (pause_s := next_burst_s - time.monotonic()) > 0:
+                    producer.poll(max(pause_s, 0.001))
             if unanswered := producer.flush(self._flush_s):
                 raise TimeoutError(f"{unanswered} records got no answer")
         except Exception as error:  # noqa: BLE001 - raised again on the test's own thread
