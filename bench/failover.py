@@ -18,7 +18,7 @@ import statistics
 import sys
 import tempfile
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from enum import Enum
@@ -27,7 +27,7 @@ from pathlib import Path
 sys.path[:0] = [str(Path(__file__).resolve().parents[1] / directory) for directory in ("tests", "tests/clients")]
 
 from cluster import Cluster
-from ledger import FINDS_SILENT_BROKERS, Ledger
+from ledger import Ledger
 from monitoring import metrics
 from records import Record, produce
 from waiting import eventually
@@ -57,14 +57,12 @@ class Case:
     fault: Fault
     victim: Victim
     partitions: int
-    client: Mapping[str, object] = field(default_factory=dict)
     # For the cases that take long, and hardly vary.
     max_repeats: int = sys.maxsize
 
     @property
     def name(self) -> str:
-        settings = "".join(f", {name}={value}" for name, value in self.client.items())
-        return f"{self.fault.value} of {self.victim.value}, {self.partitions} partitions{settings}"
+        return f"{self.fault.value} of {self.victim.value}, {self.partitions} partitions"
 
 
 CASES = [
@@ -77,8 +75,7 @@ CASES = [
             (Fault.STOP, Victim.CONTROLLER),
         ]
     ),
-    Case(Fault.FREEZE, Victim.CONTROLLER, 30, FINDS_SILENT_BROKERS, max_repeats=2),
-    Case(Fault.FREEZE, Victim.CONTROLLER, 30, max_repeats=1),
+    Case(Fault.FREEZE, Victim.CONTROLLER, 30, max_repeats=3),
 ]
 
 
@@ -94,7 +91,6 @@ class Result:
             "fault": self.case.fault.value,
             "victim": self.case.victim.value,
             "partitions": self.case.partitions,
-            "client": self.case.client,
             "gaps_ms": [round(1000 * gap_s) for gap_s in self.gaps_s],
             "no_fault_ms": [round(1000 * wait_s) for wait_s in self.quiet_s],
             "target_ms": round(1000 * TARGETS_S[self.case.fault]),
@@ -142,8 +138,9 @@ def measure(cluster: Cluster, topic: str, records_per_s: int, result: Result) ->
     cluster.await_preferred_leaders(topic)
     cluster.await_in_sync(topic)
     victim = choose(cluster, case.victim)
-    config = {**CLIENT_DEFAULTS, **case.client}
-    ledger = Ledger(cluster.bootstrap, topic, case.partitions, records_per_s=records_per_s, producer_config=config)
+    ledger = Ledger(
+        cluster.bootstrap, topic, case.partitions, records_per_s=records_per_s, producer_config=CLIENT_DEFAULTS
+    )
     ledger.start()
     eventually("the client to get going", lambda: ledger.acknowledged > 1.5 * records_per_s)
     quiet_since_s = time.monotonic()

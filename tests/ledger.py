@@ -21,7 +21,7 @@ from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaError, KafkaExcepti
 DEADLINE_S = 120.0
 # A round over many partitions is spread out, so that the load stays steady.
 BURST_RECORDS = 10
-# By default librdkafka waits a minute for a broker that has gone silent, and asks nobody else meanwhile.
+# For a silent broker that is not fenced. By default librdkafka waits a minute for it, and asks nobody else meanwhile.
 FINDS_SILENT_BROKERS = {"topic.metadata.refresh.interval.ms": 500}
 
 

@@ -129,7 +129,7 @@ def test_clients_do_not_pause_while_the_api_server_is_down(demo, traffic, operat
 
 def test_a_node_is_cut_off(demo, traffic, operator):
     lives, fences = demo.lives(), false_fences(demo)
-    with traffic.ledger(demo, producer_config=FINDS_SILENT_BROKERS) as ledger:
+    with traffic.ledger(demo) as ledger:
         ledger.await_progress()
         _, node = lone_leader(demo, ledger)
         with fault("node", node, do="cut", undo="heal"):

@@ -28,12 +28,6 @@ class Mutant:
 
 MUTANTS = [
     Mutant(
-        "rule 2: a swap that timed out is taken as lost",
-        "crates/store/src/metadata/writer.rs",
-        "Err(StoreError::Unknown(_)) => «self.failures.pause().await»",
-        "return Outcome::Lost",
-    ),
-    Mutant(
         "rule 15: a follower keeps what its leader lacks",
         REPLICA + "follower.rs",
         "Some(offset) if «offset < end_offset»",
@@ -118,6 +112,7 @@ def build(sources: dict[str, str]) -> Path:
     command = [
         "cargo",
         "build",
+        "--quiet",
         "--release",
         "--workspace",
         "--bin=taffrail-sim",

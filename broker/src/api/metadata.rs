@@ -14,9 +14,15 @@ use super::admin::{Mode, change_each};
 use super::create_topics::new_topic_id;
 use super::lookup::{CLUSTER_OPERATIONS, TOPIC_OPERATIONS, TopicRef, admin_broker, node, offline_replicas};
 use super::{Call, Serve};
+use crate::broker::Broker;
 
 /// Short, because the connection's later answers wait behind this one. The client asks again.
 const AUTO_CREATE_TIMEOUT: Duration = Duration::from_millis(500);
+/// How long after a peer's session has dropped an answer waits for that peer's fence.
+const FENCE_PATIENCE: Duration = Duration::from_millis(400);
+/// How long a killed broker stays listed, as the leader of nothing. When a broker leaves the list in the same answer
+/// that moves its partitions, librdkafka forgets their new leaders too, until it asks again a second later.
+const STILL_LISTED: Duration = Duration::from_secs(3);
 const MAX_AUTO_CREATED_PER_REQUEST: usize = 1_000;
 const FIRST_LISTENER_NOT_FOUND_VERSION: i16 = 6;
 
@@ -76,6 +82,20 @@ async fn auto_create(call: &Call, asked: &[TopicRef]) -> BTreeMap<TopicRef, Erro
     missing.into_iter().zip(results.into_iter().map(code)).collect()
 }
 
+/// A client that has just lost a broker asks at once. Told that the dead one still leads, it would believe that.
+async fn await_fences(broker: &Broker) {
+    let mut hosted = broker.engine.subscribe();
+    loop {
+        let image = hosted.borrow_and_update().image.clone();
+        if !broker.peers.dropped_within(FENCE_PATIENCE).into_iter().any(|peer| image.is_active(peer)) {
+            return;
+        }
+        if matches!(tokio::time::timeout(FENCE_PATIENCE / 20, hosted.changed()).await, Ok(Err(_))) {
+            return;
+        }
+    }
+}
+
 fn missing(topic: &TopicRef, error_code: ErrorCode) -> MetadataResponseTopic {
     match topic {
         TopicRef::Name(name) => MetadataResponseTopic {
@@ -102,6 +122,7 @@ impl Serve for MetadataRequest {
             Some(asked) if self.allow_auto_topic_creation => auto_create(&call, asked).await,
             _ => BTreeMap::new(),
         };
+        await_fences(call.broker()).await;
         let (image, listener) = (&call.broker().hosted().image, &*call.client.listener);
         let answer = |topic: &TopicRef| match topic.find(image) {
             Ok(found) => describe(&call, image, found),
@@ -114,7 +135,9 @@ impl Serve for MetadataRequest {
         if self.include_topic_authorized_operations {
             topics.iter_mut().for_each(|topic| topic.topic_authorized_operations = TOPIC_OPERATIONS);
         }
-        let brokers = image.unfenced_brokers().filter_map(|(id, _)| node(image, listener, id));
+        let unfenced = image.unfenced_brokers().map(|(id, _)| id);
+        let listed: BTreeSet<_> = unfenced.chain(call.broker().peers.dropped_within(STILL_LISTED)).collect();
+        let brokers = listed.into_iter().filter_map(|id| node(image, listener, id));
         MetadataResponse {
             brokers: brokers
                 .map(|node| MetadataResponseBroker {

@@ -17,6 +17,8 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 use tracing::Level;
+use tracing_subscriber::filter::{LevelFilter, Targets};
+use tracing_subscriber::prelude::*;
 
 use crate::settings::Settings;
 
@@ -90,10 +92,13 @@ fn run(Cli { command, common }: Cli) -> Result<()> {
         Command::Kubernetes(_) => (Level::INFO, LogFormat::Json),
     };
     let logs = tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false).log_internal_errors(false);
-    let logs = logs.with_max_level(common.log_level.unwrap_or(level));
+    let logs = logs.with_max_level(Level::TRACE);
+    // The store reports a failed call itself, once. The Kubernetes client would on every retry.
+    let filter =
+        Targets::new().with_default(common.log_level.unwrap_or(level)).with_target("kube_client", LevelFilter::OFF);
     match common.log_format.unwrap_or(format) {
-        LogFormat::Text => logs.with_ansi(std::io::stderr().is_terminal()).init(),
-        LogFormat::Json => logs.json().flatten_event(true).with_span_list(false).init(),
+        LogFormat::Text => logs.with_ansi(std::io::stderr().is_terminal()).finish().with(filter).init(),
+        LogFormat::Json => logs.json().flatten_event(true).with_span_list(false).finish().with(filter).init(),
     }
     // Every connection and every open segment takes a descriptor, and the soft limit is often 1,024.
     let limit = getrlimit(Resource::Nofile);

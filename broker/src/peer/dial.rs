@@ -50,6 +50,9 @@ async fn keep_session(broker: Arc<Broker>, peer: Actor, endpoint: Endpoint) {
         match attempt(&broker, peer, &endpoint).await {
             Ok(reason) => {
                 tracing::info!(peer = peer.id, %reason, "the session to a peer ended");
+                if reason.kind() != io::ErrorKind::TimedOut && peer.is_active(&broker.hosted().image) {
+                    broker.peers.dropped_ms.lock().insert(peer.id, crate::clock::now().monotonic_ms);
+                }
                 (was_established, complained, pause) = (true, false, FIRST_PAUSE);
             }
             Err(error) if error.kind() == io::ErrorKind::ConnectionRefused && was_established => {
@@ -72,6 +75,7 @@ async fn attempt(broker: &Broker, peer: Actor, endpoint: &Endpoint) -> io::Resul
     stream.set_nodelay(true)?;
     let mut frames = handshake::reader(&stream);
     handshake::greet(broker, &stream, &mut frames, peer).await?;
+    broker.peers.dropped_ms.lock().remove(&peer.id);
     Ok(session::run(broker, &stream, frames, peer, Direction::Outbound).await)
 }
 

@@ -34,6 +34,8 @@ pub struct Peers {
     last_heard_ms: AtomicU64,
     /// For each peer, up to a heartbeat out of date.
     heard_ms: Mutex<BTreeMap<BrokerId, u64>>,
+    /// Active peers whose session closed under us and has not come back, with when.
+    dropped_ms: Mutex<BTreeMap<BrokerId, u64>>,
     /// The image sequence that the peer of each session acts on.
     sequences: watch::Sender<BTreeMap<SessionId, u64>>,
 }
@@ -46,6 +48,7 @@ impl Peers {
             next_session: AtomicU64::new(0),
             last_heard_ms,
             heard_ms: Mutex::default(),
+            dropped_ms: Mutex::default(),
             sequences: watch::Sender::default(),
         }
     }
@@ -57,6 +60,12 @@ impl Peers {
 
     pub fn silence_of(&self, peer: BrokerId) -> Option<Duration> {
         Some(Duration::from_millis(clock::now().monotonic_ms.saturating_sub(*self.heard_ms.lock().get(&peer)?)))
+    }
+
+    /// The peers whose process may have ended within the last `window`.
+    pub fn dropped_within(&self, window: Duration) -> Vec<BrokerId> {
+        let since_ms = clock::now().monotonic_ms.saturating_sub(window.as_millis() as u64);
+        self.dropped_ms.lock().iter().filter(|(_, at_ms)| **at_ms > since_ms).map(|(id, _)| *id).collect()
     }
 
     /// Waits until every connected peer acts on this image or a later one.
