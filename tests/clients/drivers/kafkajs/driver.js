@@ -7,7 +7,11 @@ const PARTITIONS = 6;
 const [command, bootstrap, topic, groupId, first, count] = process.argv.slice(2);
 // The client logs to stdout unless it is told otherwise.
 const logCreator = () => ({ log }) => console.error(JSON.stringify(log));
-const kafka = new Kafka({ brokers: bootstrap.split(','), logLevel: logLevel.WARN, logCreator });
+// A consumer tries its dead coordinator until the retries run out, and then joins as a new member. The group goes on
+// once its old session has expired. With the defaults, that takes half a minute.
+const retry = { retries: 8, maxRetryTime: 400 };
+const timing = { sessionTimeout: 8000, heartbeatInterval: 200, maxWaitTimeInMs: 200 };
+const kafka = new Kafka({ brokers: bootstrap.split(','), retry, logLevel: logLevel.WARN, logCreator });
 const say = (...words) => console.log(words.join(' '));
 
 async function using(client, work) {
@@ -31,9 +35,10 @@ const commands = {
     }),
 
   member: () =>
-    using(kafka.consumer({ groupId, heartbeatInterval: 200, maxWaitTimeInMs: 200 }), async (consumer) => {
+    using(kafka.consumer({ groupId, ...timing, retry }), async (consumer) => {
       const stopped = once(process, 'SIGTERM');
-      consumer.on(consumer.events.GROUP_JOIN, ({ payload }) => say('assigned', ...(payload.memberAssignment[topic] ?? [])));
+      const sayAssigned = ({ payload }) => say('assigned', ...(payload.memberAssignment[topic] ?? []));
+      consumer.on(consumer.events.GROUP_JOIN, sayAssigned);
       await consumer.subscribe({ topics: [topic], fromBeginning: true });
       await consumer.run({ eachMessage: async ({ message }) => say('read', message.value) });
       await stopped;
