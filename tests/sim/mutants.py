@@ -59,12 +59,6 @@ MUTANTS = [
     ),
     Mutant("rule 18: every restarted replica vouches", METADATA + "apply.rs", "«trust != Trust::Vouches»", "false"),
     Mutant(
-        "rule 19: a blank volume stays in the quorum",
-        METADATA + "apply.rs",
-        "Trust::Blank => «remove(&mut partition.quorum, broker)»",
-        "()",
-    ),
-    Mutant(
         "rule 19: the first answer elects",
         METADATA + "partition.rs",
         "«self.log_ends.iter().any(|end| end.broker == *id)»",
@@ -135,6 +129,11 @@ def main() -> int:
         environment = {**os.environ, "MUTANT": str(number)}
         run = subprocess.run([simulator, f"--count={options.seeds}"], env=environment, capture_output=True, text=True)
         caught = [line for line in run.stdout.splitlines() if line.startswith("seed ")]
+        if (
+            caught
+            and subprocess.run([simulator, "--seed", caught[0].split()[1].rstrip(":")], capture_output=True).returncode
+        ):
+            sys.exit(f"error: this seed fails without any mutant: {caught[0]}")
         print(f"{mutant.name}\n    {caught[0][:160] if caught else 'NOT CAUGHT'}", flush=True)
         survivors += not caught
     print(f"{len(MUTANTS) - survivors} caught, {survivors} not caught")

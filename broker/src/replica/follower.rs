@@ -59,6 +59,9 @@ impl Follower {
         };
         let (partition, leader_epoch) = (local.id, offer.leader_epoch);
         if let Err(error) = cut {
+            if let taffrail_log::Error::Damaged(damage) = &error {
+                cx.volume.suspect(id, damage.offset);
+            }
             cx.report(local.id, "truncate", &error);
             return self.ask_again(local, session, cx);
         }

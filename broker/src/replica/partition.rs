@@ -42,6 +42,7 @@ pub(super) struct Local {
     sync_due_ms: Option<u64>,
     reporting: Attempt,
     pub disowning: Attempt,
+    pub salvaging: Attempt,
 }
 
 /// When something that may fail can be tried next.
@@ -51,7 +52,7 @@ pub(super) struct Attempt {
 }
 
 impl Attempt {
-    /// True once, and then not again until [`retry_later`](Self::retry_later) or a new partition state.
+    /// True once, and then not again until [`retry_after`](Self::retry_after) or a new partition state.
     pub fn is_due(&mut self, id: PartitionId, cx: &mut Context) -> bool {
         let due = self.due_ms <= cx.now.monotonic_ms;
         if due {
@@ -62,8 +63,8 @@ impl Attempt {
         due
     }
 
-    pub fn retry_later(&mut self, id: PartitionId, cx: &mut Context) {
-        self.due_ms = cx.now.monotonic_ms + RETRY_MS;
+    pub fn retry_after(&mut self, delay_ms: u64, id: PartitionId, cx: &mut Context) {
+        self.due_ms = cx.now.monotonic_ms + delay_ms;
         cx.ticking.insert(id);
     }
 }
@@ -159,6 +160,7 @@ impl Replica {
             sync_due_ms: None,
             reporting: Attempt::default(),
             disowning: Attempt::default(),
+            salvaging: Attempt::default(),
         };
         Self {
             local,
@@ -194,7 +196,7 @@ impl Replica {
         if let Role::Leader(leader) = &mut self.role {
             leader.follow_image(&self.local, cx);
         }
-        if state.isr.contains(&cx.me.id) {
+        if state.isr.contains(&cx.me.id) && state.leader != Some(cx.me.id) {
             cx.volume.drop_set_aside(log_id(self.local.id));
         }
         self.local.plan_sync(cx);
@@ -222,7 +224,7 @@ impl Replica {
             Role::Damaged(_) => {
                 local.publish(Serving::No, cx);
                 // The only copy still has more than any other.
-                if local.log(cx).is_usable() && !local.state.can_spare(cx.me.id) {
+                if local.log(cx).is_usable() && !local.state.can_spare(cx.me.id, &cx.image) {
                     local.report_log_end(cx);
                 }
             }
@@ -230,8 +232,8 @@ impl Replica {
     }
 
     pub fn proposal_refused(&mut self, cx: &mut Context) {
-        self.local.reporting.retry_later(self.local.id, cx);
-        self.local.disowning.retry_later(self.local.id, cx);
+        self.local.reporting.retry_after(RETRY_MS, self.local.id, cx);
+        self.local.disowning.retry_after(RETRY_MS, self.local.id, cx);
     }
 
     /// The partition was deleted, or moved away.

@@ -6,7 +6,10 @@
 use super::Change;
 use super::context::{Context, log_id};
 use super::follower::Follower;
-use super::partition::{Local, Replica, Role};
+use super::leader::Leader;
+use super::partition::{Local, RETRY_MS, Replica, Role};
+
+const SALVAGE_RETRY_MS: u64 = 30_000;
 
 pub(super) struct Damaged {
     /// The last leader epoch in which it may have acknowledged anything. Until that ends, the leader could still
@@ -45,12 +48,24 @@ impl Replica {
             follower.stop(local, cx);
             *role = Role::Damaged(Damaged { last_acknowledging_epoch: local.state.leader_epoch });
         }
+        if local.state.leader == Some(me) && matches!(role, Role::Damaged(_)) {
+            // The salvage failed, for want of space or descriptors. It reads the whole log, so it is retried seldom.
+            if local.salvaging.is_due(id, cx) {
+                local.salvaging.retry_after(SALVAGE_RETRY_MS, id, cx);
+                if local.make_usable(cx) {
+                    let mut leader = Box::new(Leader::new(local, cx));
+                    leader.follow_image(local, cx);
+                    *role = Role::Leader(leader);
+                }
+            }
+            return;
+        }
         let state = &local.state;
         let trusted =
             |damaged: &Damaged| state.quorum.contains(&me) || damaged.last_acknowledging_epoch == state.leader_epoch;
         if !matches!(role, Role::Damaged(damaged) if !trusted(damaged)) {
             // A leader serves on until its successor is chosen, and for good if it has the only copy.
-            if state.can_spare(me) && local.disowning.is_due(id, cx) {
+            if state.can_spare(me, &cx.image) && local.disowning.is_due(id, cx) {
                 cx.changes.push(Change::Disown(id));
             }
         } else if state.leader.is_some_and(|leader| leader != me) && local.disowning.is_due(id, cx) {
@@ -59,7 +74,7 @@ impl Replica {
                 Ok(()) => *role = Role::Follower(Follower::default()),
                 Err(error) => cx.report(id, "set aside", &error),
             }
-            local.disowning.retry_later(id, cx);
+            local.disowning.retry_after(RETRY_MS, id, cx);
         }
     }
 }

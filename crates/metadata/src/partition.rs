@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use crate::config::Durability;
-use crate::{Broker, BrokerId, BrokerList, BrokerState, Election};
+use crate::{Broker, BrokerId, BrokerList, BrokerState, Election, Image};
 
 pub(crate) const RESTORE_EPOCH_MARGIN: i32 = 1_000_000;
 
@@ -118,10 +118,11 @@ impl Partition {
         })
     }
 
-    /// Whether the committed records are held without `broker`: in the ISR while there is one, or else in the quorum.
-    pub fn can_spare(&self, broker: BrokerId) -> bool {
-        let holders = if self.isr.is_empty() { &self.quorum } else { &self.isr };
-        holders.iter().any(|id| *id != broker)
+    /// Whether the committed records are held without `broker`. A member of the quorum counts only while it runs,
+    /// since it may yet return on a restored volume.
+    pub fn can_spare(&self, broker: BrokerId, image: &Image) -> bool {
+        let holds = |id: BrokerId| self.isr.contains(&id) || (image.is_active(id) && !self.restored.contains(&id));
+        self.quorum.iter().any(|id| *id != broker && holds(*id))
     }
 
     /// Whether the broker is sure to have every committed record on its disk, although it cannot vouch for its log.
@@ -135,8 +136,9 @@ impl Partition {
     /// lack the ones that were committed in their place.
     pub fn best_log_end(&self) -> Option<LogEnd> {
         self.log_ends.iter().copied().max_by_key(|&LogEnd { broker, epoch, offset }| {
-            let trust = (self.quorum.contains(&broker), !self.restored.contains(&broker), self.is_undoubted(broker));
-            (trust, epoch, offset, Reverse(self.replicas.iter().position(|id| *id == broker)))
+            let member = self.quorum.contains(&broker);
+            let trust = (member && !self.restored.contains(&broker), self.is_undoubted(broker));
+            (trust, epoch, offset, member, Reverse(self.replicas.iter().position(|id| *id == broker)))
         })
     }
 
@@ -237,8 +239,10 @@ impl Partition {
         if let Some(leader) = in_sync.or_else(|| first(&self.eligible, BrokerState::Active)) {
             add(&mut self.isr, leader);
             self.set_leader(Some(leader));
-        } else if self.quorum.iter().all(|id| self.log_ends.iter().any(|end| end.broker == *id))
-            && let Some(best) = self.best_log_end().filter(|best| self.quorum.contains(&best.broker))
+        } else if let Some(best) = self.best_log_end().filter(|best| self.quorum.contains(&best.broker))
+            // A restored log may be older than that of a replica which had dropped out.
+            && let asked = if self.restored.contains(&best.broker) { &self.replicas } else { &self.quorum }
+            && asked.iter().all(|id| self.log_ends.iter().any(|end| end.broker == *id))
         {
             self.elect(best.broker, Election::Recovered);
         }

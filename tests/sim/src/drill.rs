@@ -79,7 +79,7 @@ impl Drill {
         }
 
         while world.unsettled_replicas().is_some() {
-            world.ask_a_person()?;
+            world.ask_a_person();
             world.run_for(1_000).await?;
         }
         let view = world.view(LEADER, partition).ok_or_else(|| Violation("the partition is gone".into()))?;

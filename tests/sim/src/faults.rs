@@ -264,10 +264,9 @@ impl World {
 
     pub fn pause_for(&mut self, broker: BrokerId, duration_ms: u64) {
         let until_ms = self.now_ms + duration_ms;
-        let Some(process) = self.machines[broker as usize].process.and_then(|pid| self.processes.get_mut(&pid)) else {
-            return;
-        };
-        process.paused_until_ms = process.paused_until_ms.max(until_ms);
+        let Some(pid) = self.machine(broker).process else { return };
+        self.processes.entry(pid).and_modify(|process| process.paused_until_ms = process.paused_until_ms.max(until_ms));
+        self.at(until_ms, Event::Step(pid, Step::Resume));
         // The store's tasks cannot be frozen, but they can be kept from doing anything.
         self.set_store_link(broker, Link::Silent);
         self.at(until_ms, Event::Undo(Fault::Store(broker)));

@@ -14,24 +14,18 @@ use crate::{Checked, Violation, require};
 const RECOVERY_LIMIT_MS: u64 = 120_000;
 
 impl World {
-    /// Where every copy of the committed records is gone or damaged, only a person may choose to go on.
-    pub fn ask_a_person(&mut self) -> Checked {
+    /// Where too many copies are gone or damaged, only a person may choose to go on. Anywhere else nobody helps.
+    pub fn ask_a_person(&mut self) {
         for (id, partition) in self.image().partitions() {
-            let damaged = |broker: &BrokerId| {
-                self.ledger.was_damaged(*broker) && partition.log_ends.iter().all(|end| end.broker != *broker)
+            let answered = |broker: &BrokerId| {
+                self.ledger.was_damaged(*broker) || partition.log_ends.iter().any(|end| end.broker == *broker)
             };
-            let others_reported = partition.log_ends.len() + partition.quorum.len() >= partition.replicas.len();
-            if partition.leader.is_none()
-                && partition.quorum.iter().all(damaged)
-                && others_reported
-                && self.all_running()
-            {
-                require!(self.ledger.history(id).forfeit.is_some(), "{id} needs a person, though a copy has survived");
+            let waits = partition.leader.is_none() && partition.replicas.iter().all(answered) && self.all_running();
+            if waits && self.ledger.history(id).forfeit.is_some() {
                 self.count("unclean elections asked for");
                 self.administer(move |image| proposals::elect_unclean(image, id));
             }
         }
-        Ok(())
     }
 
     fn all_running(&self) -> bool {
@@ -43,7 +37,7 @@ impl World {
 
     pub fn finale(&mut self) -> Checked {
         let image = self.image();
-        self.ask_a_person()?;
+        self.ask_a_person();
         if let Some(waiting_for) = self.unsettled_replicas().or_else(|| self.unsettled_clients()) {
             require!(self.now_ms < self.healed_ms.unwrap_or(0) + RECOVERY_LIMIT_MS, "STUCK: {waiting_for}");
             self.after(1_000..=1_000, Event::Finale);
@@ -109,8 +103,10 @@ impl World {
 
     /// Its leader serves what it can, and no follower can copy past the damage until a person deletes those records.
     fn has_only_a_damaged_copy(&mut self, id: PartitionId) -> bool {
-        let alone =
-            self.image().partition(id).and_then(|state| state.leader.filter(|leader| !state.can_spare(*leader)));
+        let alone = self
+            .image()
+            .partition(id)
+            .and_then(|state| state.leader.filter(|leader| !state.can_spare(*leader, &self.image())));
         self.ledger.history(id).forfeit.is_some() && alone.is_some_and(|leader| self.shows_damage(leader, id))
     }
 

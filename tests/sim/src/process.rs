@@ -41,6 +41,8 @@ pub enum Step {
     Resign,
     Close,
     Exit,
+    /// A pause may have ended.
+    Resume,
 }
 
 pub struct Process {
@@ -48,6 +50,8 @@ pub struct Process {
     pub drive: Drive,
     pub store: Arc<MemoryStore>,
     pub paused_until_ms: u64,
+    /// What has come during a pause.
+    backlog: Vec<Step>,
     pub running: Option<Running>,
     pub tasks: JoinSet<()>,
     incarnation: Uuid,
@@ -156,7 +160,17 @@ impl World {
         let volume = Some(volume);
         self.processes.insert(
             pid,
-            Process { broker, drive, store, paused_until_ms: 0, running: None, tasks, incarnation, volume },
+            Process {
+                broker,
+                drive,
+                store,
+                paused_until_ms: 0,
+                backlog: Vec::new(),
+                running: None,
+                tasks,
+                incarnation,
+                volume,
+            },
         );
         self.machine(broker).process = Some(pid);
         Ok(())
@@ -189,11 +203,20 @@ impl World {
 
     pub fn step(&mut self, pid: Pid, step: Step) -> Checked {
         let Some(process) = self.processes.get_mut(&pid) else { return Ok(()) };
-        let (broker, paused_until_ms) = (process.broker, process.paused_until_ms);
-        let uses_disk = matches!(step, Step::Sync(_) | Step::Chore(_) | Step::Read(_) | Step::Close);
-        let due_ms = paused_until_ms.max(if uses_disk { self.machine(broker).disk_stalled_until_ms } else { 0 });
-        if due_ms > self.now_ms {
-            self.at(due_ms, Event::Step(pid, step));
+        let (broker, is_paused) = (process.broker, process.paused_until_ms > self.now_ms);
+        // In order, since a connection's requests are among them.
+        if matches!(step, Step::Resume) {
+            let backlog = if is_paused { Vec::new() } else { std::mem::take(&mut process.backlog) };
+            return backlog.into_iter().try_for_each(|step| self.step(pid, step));
+        } else if is_paused || !process.backlog.is_empty() {
+            process.backlog.push(step);
+            return Ok(());
+        }
+        let stalled_until_ms = self.machine(broker).disk_stalled_until_ms;
+        if stalled_until_ms > self.now_ms
+            && matches!(step, Step::Sync(_) | Step::Chore(_) | Step::Read(_) | Step::Close)
+        {
+            self.at(stalled_until_ms, Event::Step(pid, step));
             return Ok(());
         }
         let _span = tracing::info_span!("on", broker).entered();
@@ -213,6 +236,7 @@ impl World {
             Step::Resign => self.resign(pid),
             Step::Close => self.close(pid),
             Step::Exit => self.kill(pid),
+            Step::Resume => {}
         }
         Ok(())
     }

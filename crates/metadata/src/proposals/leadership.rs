@@ -63,7 +63,7 @@ pub fn hand_over_all(image: &Image, leader: Actor) -> Proposed {
 pub fn disown(image: &Image, actor: Actor, id: PartitionId) -> Proposed {
     actor.current(image)?;
     let partition = find(image, id)?;
-    if !partition.can_spare(actor.id) {
+    if !partition.can_spare(actor.id, image) {
         return Err(Reason::NoEligibleLeader.because("no other replica holds the committed records"));
     }
     Ok(vec![Record::Disown { partition: id, broker: actor.id }])
@@ -120,8 +120,13 @@ pub fn elect_unclean(image: &Image, id: PartitionId) -> Proposed {
     if partition.leader.is_some() {
         return Err(Reason::ElectionNotNeeded.because("the partition has a leader"));
     }
-    let reported = partition.best_log_end().map(|end| end.broker);
-    let leader = reported
+    // A member of the quorum that runs and has not answered is damaged. What is left of it beats an empty log.
+    let silent =
+        |broker: &BrokerId| image.is_active(*broker) && partition.log_ends.iter().all(|end| end.broker != *broker);
+    let best = partition.best_log_end();
+    let leader = (best.filter(|end| end.offset > 0).map(|end| end.broker))
+        .or_else(|| partition.quorum.iter().copied().find(silent))
+        .or(best.map(|end| end.broker))
         .or_else(|| partition.replicas.iter().copied().find(|broker| image.is_active(*broker)))
         .ok_or_else(|| Reason::NoEligibleLeader.because("none of the partition's replicas is running"))?;
     Ok(vec![Record::Elect { partition: id, leader, election: Election::Unclean }])

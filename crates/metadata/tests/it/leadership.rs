@@ -135,6 +135,44 @@ fn a_damaged_copy_is_given_up_unless_it_is_the_last() {
 }
 
 #[test]
+fn a_damaged_copy_gives_way_only_to_one_that_runs_and_was_not_restored() {
+    for (other, spared) in [(None, false), (Some(Restart::RolledBack), false), (Some(Restart::Crashed), true)] {
+        let mut cluster = all_down();
+        cluster.restart(1, Restart::Crashed);
+        other.into_iter().for_each(|how| cluster.restart(2, how));
+        let damaged = cluster.actor(1);
+        assert_eq!(cluster.run(|image| proposals::disown(image, damaged, PARTITION)).is_ok(), spared);
+    }
+}
+
+#[test]
+fn a_restored_log_does_not_lead_by_itself_while_another_replica_may_have_more() {
+    for (dropped_out_end, by_itself, in_the_end) in [(5, Some(2), 2), (50, None, 0)] {
+        let mut cluster = all_down();
+        cluster.restart(0, Restart::Crashed);
+        cluster.restart(1, Restart::Wiped);
+        cluster.restart(2, Restart::RolledBack);
+        cluster.report(2, 0, 10);
+        cluster.report(1, -1, 0);
+        assert_eq!(cluster.state().leader, None);
+        cluster.report(0, 0, dropped_out_end);
+        assert_eq!(cluster.state().leader, by_itself);
+        let _ = cluster.run(|image| proposals::elect_unclean(image, PARTITION));
+        assert_eq!(cluster.state().leader, Some(in_the_end));
+    }
+}
+
+#[test]
+fn an_unclean_election_prefers_a_damaged_copy_to_an_empty_one() {
+    let mut cluster = all_down();
+    cluster.restart(1, Restart::Wiped);
+    cluster.restart(2, Restart::Crashed);
+    cluster.report(1, -1, 0);
+    cluster.run(|image| proposals::elect_unclean(image, PARTITION)).unwrap();
+    assert_eq!(cluster.state().leader, Some(2));
+}
+
+#[test]
 fn a_stopping_broker_keeps_only_what_nobody_else_can_take() {
     for (replicas, leader) in [(&[0, 1, 2][..], 1), (&[0][..], 0)] {
         let mut cluster = Cluster::with_partition(replicas);
