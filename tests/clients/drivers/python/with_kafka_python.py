@@ -18,6 +18,9 @@ def produce() -> None:
 def member() -> None:
     options = {"auto_offset_reset": "earliest", "heartbeat_interval_ms": 200, "auto_commit_interval_ms": 100}
     with KafkaConsumer(topic, bootstrap_servers=bootstrap, group_id=group, **options) as consumer:
+        # A leader that assigns before it knows the topic joins again at once. If a poll times out during that
+        # second join, this client never takes up its result, and hangs.
+        consumer.partitions_for_topic(topic)
         owned: set[int] = set()
         while not driver.stopping.is_set():
             polled = consumer.poll(200)
