@@ -199,6 +199,8 @@ def test_kafka_python_commits_and_deletes_offsets(cluster, group):
         KafkaConsumer(read, bootstrap_servers=cluster.bootstrap, **options) as consumer,
         KafkaAdminClient(bootstrap_servers=cluster.bootstrap) as admin,
     ):
+        # Otherwise it joins twice, and can hang in the second join.
+        consumer.partitions_for_topic(read)
         assert [next(consumer).value for _ in range(3)] == numbered(3)
         consumer.commit()
         partitions = [PythonPartition(read, 0), PythonPartition(unread, 0)]
