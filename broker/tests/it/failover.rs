@@ -116,7 +116,7 @@ fn lost_brokers_show_in_metadata_and_stop_acks_all_until_one_returns() {
     assert_eq!(client.partition(&topic).isr_nodes, [0]);
     let offline = client.partition(&lonely);
     assert_eq!((offline.error_code, offline.leader_id), (ErrorCode::LEADER_NOT_AVAILABLE, -1));
-    assert_eq!(client.metadata(&[]).brokers.len(), 1);
+    wait_until("the killed brokers are unlisted", || client.metadata(&[]).brokers.len() == 1);
     let all = client.ask(&DescribeClusterRequest { include_fenced_brokers: true, ..Default::default() }).brokers;
     assert_eq!(all.iter().map(|broker| broker.is_fenced).collect::<Vec<_>>(), [false, true, true]);
 
