@@ -57,8 +57,6 @@ class Case:
     fault: Fault
     victim: Victim
     partitions: int
-    # For the cases that take long, and hardly vary.
-    max_repeats: int = sys.maxsize
 
     @property
     def name(self) -> str:
@@ -75,7 +73,7 @@ CASES = [
             (Fault.STOP, Victim.CONTROLLER),
         ]
     ),
-    Case(Fault.FREEZE, Victim.CONTROLLER, 30, max_repeats=3),
+    Case(Fault.FREEZE, Victim.CONTROLLER, 30),
 ]
 
 
@@ -166,7 +164,7 @@ def run(cases: list[Case], repeats: int, records_per_s: int, directory: Path) ->
             # A partition's first write creates its files, which is no part of a failover.
             produce(cluster.bootstrap, topic, [Record(b"first", partition=index) for index in range(partitions)])
             for result in (Result(case) for case in cases if case.partitions == partitions):
-                for _ in range(min(repeats, result.case.max_repeats)):
+                for _ in range(repeats):
                     measure(cluster, topic, records_per_s, result)
                     print(f"{result.case.name}: {1000 * result.gaps_s[-1]:,.0f} ms", file=sys.stderr)
                 yield result

@@ -11,6 +11,7 @@ use crate::broker::Broker;
 use crate::replica::Input;
 
 const INTERVAL: Duration = Duration::from_millis(500);
+const RECONNECT_STAGGER: Duration = Duration::from_millis(400);
 const RESCUE_BACKOFF: Duration = Duration::from_secs(30);
 
 pub async fn feed_images(broker: Arc<Broker>) {
@@ -64,6 +65,9 @@ pub async fn announce_lost_peers(broker: Arc<Broker>) {
         if !fenced(broker.me.id) && before.unfenced_brokers().any(|(id, _)| fenced(id) && silent(id)) {
             // Whichever broker the client asks next must know.
             broker.await_image(image.sequence).await;
+            // If all closed at once, the lost broker would be the client's only connection, and the one that it asks.
+            let turn = image.unfenced_brokers().position(|(id, _)| id == broker.me.id).unwrap_or(0) % 3;
+            sleep(RECONNECT_STAGGER * turn as u32).await;
             tracing::info!("a broker is lost; asking clients to reconnect, so that they look for the new leaders");
             broker.reconnect.notify_waiters();
         }
