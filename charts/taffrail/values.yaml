@@ -1,36 +1,64 @@
-# The operator's image. An empty tag means the chart's appVersion.
+# docs/reference.md is made from this file: a key with a comment above it is one row.
+
 image:
+  # The operator's image.
   repository: taffrail-operator
+  # Empty means the chart's appVersion.
   tag: ""
+  # Always, IfNotPresent or Never.
   pullPolicy: IfNotPresent
 
-# The image of a KafkaCluster that names none. A running cluster keeps the one that it started with.
 brokerImage:
+  # The image of a KafkaCluster that names none.
   repository: taffrail-broker
+  # Empty means the chart's appVersion.
   tag: ""
 
+# The only namespaces in which the operator works and has rights, at most 50. They must exist. Empty means all.
+watchNamespaces: []
+
 # One replica works, and the others stand by. Brokers serve and fail over with none.
-replicas: 1
+replicas: 2
 
 crds:
-  # Set to false if you apply crds/ yourself.
+  # Set to false if you apply crds/ yourself, or if another release has installed them.
   install: true
 
-# error, warn, info, debug or trace
+rbac:
+  # Lets the operator get Nodes and PersistentVolumes, which belong to no namespace.
+  readNodesAndVolumes: true
+
+flowSchema:
+  # Gives Lease renewals a share of the API server that other requests cannot use up.
+  install: true
+  # Lower wins. Kubernetes matches its own components up to 900, and all other service accounts at 9000.
+  matchingPrecedence: 1000
+  # The size of that share. Kubernetes gives 10 to its own leader elections.
+  concurrencyShares: 10
+
+# The operator's log level: error, warn, info, debug or trace.
 logLevel: info
 
+# The operator's resources.
 resources:
   requests: {cpu: 10m, memory: 32Mi}
   limits: {memory: 256Mi}
 
-# These are for the operator's pods. Brokers take theirs from the KafkaCluster's spec.pod.
+# For the operator's pods, as are the values below. Brokers take theirs from the KafkaCluster's spec.pod.
 imagePullSecrets: []
+# Added to the chart's own labels.
 podLabels: {}
+# The pods' annotations.
 podAnnotations: {}
+# As in a pod.
 nodeSelector: {}
+# As in a pod. The replicas prefer different nodes without it.
 affinity: {}
+# As in a pod.
 tolerations: []
+# As in a pod.
 priorityClassName: ""
+# The pods' securityContext.
 podSecurityContext:
   runAsNonRoot: true
   seccompProfile: {type: RuntimeDefault}

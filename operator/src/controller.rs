@@ -11,7 +11,7 @@ use kube::api::ApiResource;
 use kube::runtime::controller::{self, Action, Controller};
 use kube::runtime::reflector::ObjectRef;
 use kube::runtime::{WatchStreamExt, watcher};
-use kube::{Api, Client, ResourceExt};
+use kube::{Client, ResourceExt};
 use parking_lot::Mutex;
 use taffrail_store::kubernetes::KafkaMetadata;
 
@@ -22,6 +22,7 @@ use crate::kind::Kind;
 use crate::names::{CLUSTER_LABEL, MANAGED_BY_LABEL, OPERATOR};
 use crate::observe::observe;
 use crate::plan::{Finding, plan};
+use crate::scope::Scope;
 use crate::status;
 use crate::telemetry::Metrics;
 
@@ -53,10 +54,10 @@ struct Context {
     sent: Mutex<HashMap<(String, String), Sent>>,
 }
 
-/// Reconciles every KafkaCluster until the future is dropped, which also cancels the passes under way.
-pub async fn run(client: Client, default_image: String, instance: String, metrics: Arc<Metrics>) {
+/// Reconciles every KafkaCluster in `scope` until the future is dropped, which also cancels the passes under way.
+pub async fn run(client: Client, scope: &Scope, default_image: String, instance: String, metrics: Arc<Metrics>) {
     // The watches carry only metadata, which always parses: one malformed resource cannot break them.
-    let all = |resource: &ApiResource| Api::<MetadataOnly>::all_with(client.clone(), resource);
+    let all = |resource: &ApiResource| scope.api::<MetadataOnly>(&client, resource);
     let ours = watcher::Config::default().labels(&format!("{MANAGED_BY_LABEL}={OPERATOR}"));
     let cluster_of = |object: &MetadataOnly, name: &str| {
         Some(ObjectRef::new_with(name, cluster_resource()).within(&object.namespace()?))

@@ -3,35 +3,43 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures::future::join_all;
 use kube::Client;
 use taffrail_store::{Elector, KubeStore, LeaseName};
 
 use crate::controller;
 use crate::names::OPERATOR;
+use crate::scope::Scope;
 use crate::telemetry::Metrics;
 
 /// Longer than a broker's: no client waits for the operator, and each renewal is a write to etcd.
 const LEASE_DURATION: Duration = Duration::from_secs(15);
 
+pub struct Options {
+    /// The namespace and the name of the Lease.
+    pub namespace: String,
+    pub lease: String,
+    /// This replica's name.
+    pub instance: String,
+    pub default_image: String,
+    pub scopes: Vec<Scope>,
+}
+
 /// Runs until `stop`, and then frees the Lease so that another replica need not wait for it to expire.
-pub async fn run(
-    client: Client,
-    namespace: &str,
-    instance: String,
-    default_image: String,
-    metrics: Arc<Metrics>,
-    stop: impl Future<Output = ()>,
-) {
+pub async fn run(client: Client, options: Options, metrics: Arc<Metrics>, stop: impl Future<Output = ()>) {
+    let Options { namespace, lease, instance, default_image, scopes } = options;
     let store = Arc::new(KubeStore::new(client.clone(), namespace, OPERATOR));
-    let elector = Elector::start(store, LeaseName::Named(OPERATOR.to_owned()), &instance, LEASE_DURATION);
+    let elector = Elector::start(store, LeaseName::Named(lease), &instance, LEASE_DURATION);
     let mut leading = elector.is_leader();
+    let reconcile =
+        |scope| controller::run(client.clone(), scope, default_image.clone(), instance.clone(), metrics.clone());
     let serve = async {
         // Losing the Lease only sends us back to wait: exiting would turn an API outage into a crash loop.
         while leading.wait_for(|leads| *leads).await.is_ok() {
             metrics.leader.set(1);
             tokio::select! {
                 _ = leading.wait_for(|leads| !leads) => {}
-                () = controller::run(client.clone(), default_image.clone(), instance.clone(), metrics.clone()) => {}
+                _ = join_all(scopes.iter().map(reconcile)) => {}
             }
             metrics.leader.set(0);
             metrics.cluster_ready.reset();

@@ -16,6 +16,7 @@ pub mod leader;
 mod names;
 mod observe;
 mod plan;
+pub mod scope;
 mod status;
 pub mod telemetry;
 #[cfg(test)]

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use anyhow::Context;
 use clap::{Args, Parser};
+use taffrail_operator::scope::Scope;
 use taffrail_operator::telemetry::{self, Metrics};
 use taffrail_operator::{crd, leader};
 use tokio::net::TcpListener;
@@ -17,7 +18,7 @@ use tracing_subscriber::prelude::*;
 #[derive(Parser)]
 #[command(name = "taffrail-operator", version)]
 enum Command {
-    /// Reconcile the KafkaClusters of every namespace.
+    /// Reconcile Taffrail's resources.
     Run(Run),
     /// Write the CustomResourceDefinitions into directories.
     Crds {
@@ -34,6 +35,12 @@ struct Run {
     /// The namespace of the Lease by which operator replicas elect their leader.
     #[arg(long, env = "POD_NAMESPACE")]
     namespace: String,
+    /// The name of that Lease.
+    #[arg(long, default_value = "taffrail-operator")]
+    lease: String,
+    /// The only namespaces to reconcile. Default: all.
+    #[arg(long, value_delimiter = ',', value_name = "NAMESPACE")]
+    watch: Vec<String>,
     /// This replica's name, in the Lease and in Events.
     #[arg(long, env = "POD_NAME")]
     instance: String,
@@ -69,6 +76,7 @@ fn write_crds(directories: &[PathBuf]) -> anyhow::Result<()> {
 
 #[tokio::main(flavor = "current_thread")]
 async fn run(options: Run) -> anyhow::Result<()> {
+    let scopes = Scope::of(&options.watch).map_err(|fault| anyhow::anyhow!("--watch: {fault}"))?;
     // Below info, the libraries would log whole requests, and one of those carries the peer secret.
     let levels = Targets::new()
         .with_default(options.log_level.min(Level::INFO))
@@ -98,10 +106,11 @@ async fn run(options: Run) -> anyhow::Result<()> {
     let client = kube::Client::try_from(config).context("cannot set up the Kubernetes client")?;
     let metrics = Arc::new(Metrics::new()?);
 
-    tracing::info!(version = env!("CARGO_PKG_VERSION"), broker_image = options.broker_image, "started");
-    let Run { namespace, instance, broker_image, .. } = options;
+    tracing::info!(version = env!("CARGO_PKG_VERSION"), broker_image = options.broker_image, ?scopes, "started");
+    let Run { namespace, lease, instance, broker_image: default_image, .. } = options;
+    let options = leader::Options { namespace, lease, instance, default_image, scopes };
     tokio::select! {
         failure = telemetry::serve(listener, metrics.clone()) => failure.context("cannot serve the probes"),
-        () = leader::run(client, &namespace, instance, broker_image, metrics, stop) => Ok(()),
+        () = leader::run(client, options, metrics, stop) => Ok(()),
     }
 }

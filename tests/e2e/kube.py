@@ -87,7 +87,7 @@ class Operator:
         tag = os.environ["E2E_TAG"]
         images = f"image.repository={repository('operator')},image.tag={tag}"
         images += f",brokerImage.repository={repository('broker')},brokerImage.tag={tag}"
-        settings = [f"--set={value}" for value in (images, *values)]
+        settings = [f"--set={value}" for value in (images, "replicas=1", *values)]
         run("helm", "upgrade", "--install", "taffrail", chart, "--namespace", self.namespace.name, *settings)
         self.namespace.kubectl("rollout", "status", "deployment/taffrail-operator", f"--timeout={DEADLINE_S}s")
         eventually("the earlier operator pods to go", lambda: all(map(is_ready, self.pods())))

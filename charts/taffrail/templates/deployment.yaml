@@ -30,6 +30,14 @@ spec:
       {{ $field }}: {{ toJson . }}
       {{- end }}
       {{- end }}
+      topologySpreadConstraints:
+        - topologyKey: kubernetes.io/hostname
+          maxSkew: 1
+          whenUnsatisfiable: ScheduleAnyway
+          matchLabelKeys: [pod-template-hash]
+          labelSelector:
+            matchLabels:
+              {{- include "taffrail.selectorLabels" . | nindent 14 }}
       containers:
         - name: operator
           image: {{ include "taffrail.image" (list .Values.image .Chart) | quote }}
@@ -39,6 +47,10 @@ spec:
           args:
             - run
             - {{ printf "--broker-image=%s" (include "taffrail.image" (list .Values.brokerImage .Chart)) | quote }}
+            - --lease={{ include "taffrail.name" . }}
+            {{- range include "taffrail.namespaces" . | fromJsonArray }}
+            - --watch={{ . }}
+            {{- end }}
             - --log-level={{ .Values.logLevel }}
           env:
             - name: POD_NAME
