@@ -183,7 +183,8 @@ fn locate_all(found: &mut [Found], first: usize, budget: usize, wait: Wait) -> R
         if used > 0 && max_bytes == 0 {
             continue;
         }
-        match unread.view.reader.slice(unread.from_offset, unread.below_offset, max_bytes, first_batch, wait) {
+        let Unread { view, from_offset, below_offset, .. } = unread;
+        match view.reader.slice_for_consumer(*from_offset, *below_offset, max_bytes, first_batch, wait) {
             Ok(slice) => found.slice = slice,
             Err(ReadError::WouldBlock) => return Err(ReadError::WouldBlock),
             Err(ReadError::OutOfRange { .. }) => found.error = ErrorCode::OFFSET_OUT_OF_RANGE,

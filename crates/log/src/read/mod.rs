@@ -117,6 +117,26 @@ impl LogReader {
         })
     }
 
+    /// Like [`slice`](Self::slice), but passes over batches that compaction has emptied, unless nothing follows them.
+    /// librdkafka takes an answer without records for a batch that was too large, and gives up after ten.
+    pub fn slice_for_consumer(
+        &self,
+        mut from_offset: i64,
+        below_offset: i64,
+        max_bytes: usize,
+        first_batch: FirstBatch,
+        wait: Wait,
+    ) -> Result<Option<Slice>, ReadError> {
+        loop {
+            match self.slice(from_offset, below_offset, max_bytes, first_batch, wait)? {
+                Some(slice) if slice.next_offset < below_offset && slice.is_emptied(wait)? => {
+                    from_offset = slice.next_offset;
+                }
+                found => return Ok(found),
+            }
+        }
+    }
+
     fn view(&self) -> Arc<View> {
         self.0.read().clone()
     }

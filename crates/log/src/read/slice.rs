@@ -5,8 +5,11 @@ use std::sync::Arc;
 use std::{fmt, io};
 
 use bytes::Bytes;
+use taffrail_protocol::batch::HEADER_BYTES;
 
-use super::Span;
+use super::{Span, Wait};
+use crate::ReadError;
+use crate::cursor::{Cursor, Reading};
 use crate::error::naming;
 use crate::segment::DataFile;
 
@@ -28,6 +31,23 @@ impl Slice {
         let Span { positions, next_offset, is_fresh } = span;
         let len = (positions.end - positions.start) as usize;
         Self { len, next_offset, cut_count: file.cut_count(), file, position: positions.start, is_fresh }
+    }
+
+    /// Whether it holds no record. Fails only by `WouldBlock`: other errors are left for whoever reads the slice.
+    pub(super) fn is_emptied(&self, wait: Wait) -> Result<bool, ReadError> {
+        // An emptied batch is a bare header, so this spares nearly all other slices a read.
+        if !self.len.is_multiple_of(HEADER_BYTES) {
+            return Ok(false);
+        }
+        let positions = self.position..self.position + self.len as u64;
+        let mut cursor = Cursor::new(&self.file, positions, 0, Reading::Headers(wait));
+        loop {
+            match cursor.next() {
+                Ok(Some(batch)) if batch.header.size_bytes() == HEADER_BYTES => {}
+                Err(ReadError::WouldBlock) => return Err(ReadError::WouldBlock),
+                other => return Ok(matches!(other, Ok(None))),
+            }
+        }
     }
 
     /// Copies the batches out. Waits for the disk unless they are cached.
