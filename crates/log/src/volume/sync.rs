@@ -1,8 +1,8 @@
 //! Group commit. One round makes every requested log durable, each in one of two ways:
 //!
 //! - A little data is copied from the segment's page cache into one journal frame, synced once for all such logs.
-//! - Much data, a new file or a full journal has the log sync its own files. A frame that is not itself synced then
-//!   notes how far, so that recovery can tell damage from a torn tail.
+//! - Much data, a new file or a full journal has the log sync its own files. The journal, or else the catalog,
+//!   then notes how far, so that recovery can tell damage from a torn tail.
 
 use std::sync::Arc;
 
@@ -44,7 +44,7 @@ struct Item {
     generation: u64,
     point: Point,
     way: Way,
-    /// For a log that is new, or whose start has moved.
+    /// For a log that is new, or whose start has moved, or for which the journal has no room.
     record: Option<Record>,
 }
 
@@ -83,8 +83,9 @@ impl Volume {
             return None;
         }
         let Self { env, journal, ring, rounds, logs, .. } = self;
-        let free_bytes = (ring.tail + journal.size_bytes - ring.head).min(journal.size_bytes / 4);
-        let mut room_bytes = free_bytes.saturating_sub(MAX_OVERHEAD_BYTES);
+        // A round writes up to two frames: the copies, and the marks.
+        let free_bytes = (ring.tail + journal.size_bytes - ring.head).saturating_sub(2 * MAX_OVERHEAD_BYTES);
+        let mut room_bytes = free_bytes.min(journal.size_bytes / 4);
         let mut items = Vec::with_capacity(rounds.requested.len());
         for id in rounds.requested.drain(..) {
             if let Some(log) = logs.get_mut(&id)
@@ -168,7 +169,13 @@ impl Item {
             }
             _ => Way::Direct(log.flush()),
         };
-        let needs_record = !progress.is_listed || log.start_offset() > progress.durable_start_offset;
+        let mut needs_record = !progress.is_listed || log.start_offset() > progress.durable_start_offset;
+        if matches!(way, Way::Direct(_)) && !needs_record {
+            match room_bytes.checked_sub(MAX_ENTRY_BYTES) {
+                Some(left_bytes) => *room_bytes = left_bytes,
+                None => needs_record = true,
+            }
+        }
         let record = needs_record.then(|| log.record(point, None));
         Self { dir: log.dir.clone(), generation: log.generation, point, way, record }
     }
@@ -198,10 +205,9 @@ impl SyncJob {
             self.journal.start_writeback()?;
         }
         flush_all(&self.env, flushes, if self.trash.is_empty() { Root::Unchanged } else { Root::Changed })?;
-        if has_copies {
+        if self.write_marks()? || has_copies {
             self.journal.sync(&mut self.ring)?;
         }
-        self.write_marks()?;
         self.write_records()
     }
 
@@ -229,15 +235,14 @@ impl SyncJob {
         Ok(!entries.is_empty())
     }
 
-    fn write_marks(&mut self) -> Result<()> {
+    fn write_marks(&mut self) -> Result<bool> {
         // A deleted log's directory may have been missed by its sync, and the deletion may yet be undone by a crash.
         let is_marked = |item: &&Item| item.flush().is_some() && item.record.is_none() && !item.dir.is_deleted();
         let marks: Vec<_> = self.items.iter().filter(is_marked).map(|item| item.entry(None)).collect();
-        let free_bytes = self.ring.tail + self.journal.size_bytes - self.ring.head;
-        if marks.is_empty() || marks.len() as u64 * MAX_ENTRY_BYTES + MAX_OVERHEAD_BYTES > free_bytes {
-            return Ok(());
+        if !marks.is_empty() {
+            self.journal.append(&mut self.ring, &marks, &[])?;
         }
-        self.journal.append(&mut self.ring, &marks, &[])
+        Ok(!marks.is_empty())
     }
 
     /// A full disk may leave this undone: the data is durable without it, and a checkpoint tries again.

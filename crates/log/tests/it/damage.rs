@@ -46,6 +46,22 @@ fn a_bad_batch_below_the_synced_offset_is_damage() {
 }
 
 #[test]
+fn damage_to_the_last_synced_batch_is_no_torn_tail_after_a_power_cut_even_if_the_journal_was_full() {
+    // The journal has room for 62 rounds, and no checkpoint runs.
+    for (seed, rounds) in (0..8).flat_map(|seed| [(seed, 3), (seed, 70)]) {
+        let (mut bench, disk) = Bench::simulated(seed, LogConfig::default());
+        for _ in 0..rounds {
+            bench.put(A, sized(70_000));
+            bench.sync(&[A]);
+        }
+        disk.cut_power();
+        disk.corrupt(&bench.file(A, 0, "log"), bench.log(A).size_bytes() - 100).unwrap();
+        let found: Vec<_> = bench.open().damaged.iter().map(|damage| damage.offset).collect();
+        assert_eq!(found, [rounds - 1], "seed {seed}");
+    }
+}
+
+#[test]
 fn a_wrong_offset_that_happens_to_reach_the_synced_offset_is_damage() {
     let (mut bench, disk) = written(70_000);
     disk.open(&bench.file(A, 0, "log")).unwrap().write_at(sized(70_000).size_bytes() as u64 + 7, &[2]).unwrap();
@@ -57,7 +73,7 @@ fn a_reset_repairs_a_damaged_log() {
     let (mut bench, disk) = written(70_000);
     disk.corrupt(&bench.file(A, 0, "log"), 100).unwrap();
     assert_eq!(bench.open().damaged.len(), 1);
-    bench.volume().reset(A, 0, START_MS).unwrap();
+    bench.volume().reset(A, 0, 0).unwrap();
     let batch = bench.put(A, sized(5));
     bench.close();
     assert_eq!((bench.open().shutdown_token, read_all(bench.log(A))), (Some(TOKEN), vec![batch]));

@@ -39,7 +39,7 @@ fn a_large_write_syncs_its_own_segment_and_is_not_copied() {
     let after = disk.stats();
     assert_eq!(
         (after.syncs - before.syncs, after.written_bytes - before.written_bytes, after.reads),
-        (1, 4096, before.reads)
+        (2, 4096, before.reads)
     );
 }
 
