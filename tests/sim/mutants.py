@@ -72,10 +72,10 @@ MUTANTS = [
         "false",
     ),
     Mutant(
-        "compaction: a tombstone goes before every replica has it",
-        REPLICA + "partition.rs",
-        "(self.log(cx), «self.tombstone_bound»)",
-        "i64::MAX",
+        "compaction: a restored replica keeps values whose tombstones are gone",
+        REPLICA + "follower.rs",
+        "«log.purged_below() != leader_purged_below»",
+        "false",
     ),
 ]
 

@@ -13,7 +13,7 @@ use super::wire::{self, Outgoing, Outlet, Packet};
 use crate::broker::Broker;
 use crate::clock;
 use crate::net::{FrameReader, send};
-use crate::replica::{Direction, Input, Message, SessionId};
+use crate::replica::{Direction, Input, Message, Payload, SessionId};
 
 const HEARTBEATS_PER_LEASE: u32 = 6;
 /// A peer's image is fetched only if the store's own watch has not brought it by then.
@@ -107,7 +107,7 @@ impl Session<'_> {
     fn take(&self, frame: &Bytes) -> io::Result<Option<Message>> {
         match wire::parse(frame)? {
             (Packet::Replication(Message::Append(mut append)), payload) => {
-                append.payload = wire::checked_batches(payload);
+                append.payload = Payload::checked(payload);
                 return Ok(Some(Message::Append(append)));
             }
             (Packet::Replication(message), _) => return Ok(Some(message)),

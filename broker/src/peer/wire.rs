@@ -5,7 +5,6 @@ use std::io;
 use bytes::{BufMut, Bytes, BytesMut};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use taffrail_protocol::batch::Batch;
 use tokio::sync::mpsc;
 
 use crate::net::Chunk;
@@ -89,11 +88,4 @@ pub(super) fn parse<T: DeserializeOwned>(frame: &Bytes) -> io::Result<(T, Bytes)
     let (value, payload) =
         postcard::take_from_bytes(frame).map_err(|e| io::Error::new(io::ErrorKind::InvalidData, e))?;
     Ok((value, frame.slice_ref(payload)))
-}
-
-/// Checked here, on a network thread, so that a follower stores nothing that was damaged on the leader or on the way.
-pub(super) fn checked_batches(payload: Bytes) -> Payload {
-    let bytes = payload.len();
-    let batches = Batch::split(payload).map(|batch| batch.and_then(|batch| batch.verify_crc().map(|()| batch)));
-    batches.collect::<Result<_, _>>().map_or(Payload::Corrupt { bytes }, Payload::Batches)
 }

@@ -12,6 +12,7 @@ use super::Input;
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Change {
     Isr { partition: PartitionId, based_on_epoch: i32, joining: Vec<Actor>, leaving: BrokerList },
+    ConfirmSynced { partition: PartitionId, based_on_epoch: i32 },
     HandOver { partition: PartitionId, based_on_epoch: i32, to: BrokerId },
     ReportLogEnd { partition: PartitionId, leader_epoch: i32, end: LogEnd },
     Disown(PartitionId),
@@ -24,6 +25,9 @@ impl Change {
         match self {
             Self::Isr { partition, based_on_epoch, joining, leaving } => {
                 proposals::change_isr(image, me, *partition, *based_on_epoch, joining, leaving)
+            }
+            Self::ConfirmSynced { partition, based_on_epoch } => {
+                proposals::confirm_synced(image, me, *partition, *based_on_epoch)
             }
             Self::HandOver { partition, based_on_epoch, to } => {
                 proposals::hand_over(image, me, *partition, *based_on_epoch, *to)

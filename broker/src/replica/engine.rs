@@ -214,7 +214,9 @@ impl Engine {
 
     fn refused(&mut self, change: Change) {
         match change {
-            Change::Isr { partition, based_on_epoch, .. } | Change::HandOver { partition, based_on_epoch, .. } => {
+            Change::Isr { partition, based_on_epoch, .. }
+            | Change::ConfirmSynced { partition, based_on_epoch }
+            | Change::HandOver { partition, based_on_epoch, .. } => {
                 if let Some(Replica { role: Role::Leader(leader), .. }) = self.replicas.get_mut(&partition) {
                     leader.proposal_refused(based_on_epoch, &self.cx);
                     self.touched.insert(partition);

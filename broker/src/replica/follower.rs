@@ -2,6 +2,8 @@
 
 use std::cmp::Ordering;
 
+use taffrail_log::Log;
+
 use super::context::{Context, log_id};
 use super::message::{Append, Offer};
 use super::partition::Local;
@@ -34,6 +36,13 @@ fn agreed_offset(ours: &[(i32, i64)], our_end: i64, theirs: &[(i32, i64)], their
     }
 }
 
+/// Whether our log, going on from `end_offset`, could keep a value whose tombstone the leader no longer has.
+///
+/// A copy that has not yet passed the removed tombstones is sound only if it began from a log that lacked the same.
+fn misses_tombstones(log: &Log, end_offset: i64, leader_purged_below: i64) -> bool {
+    log.purged_below() != leader_purged_below && end_offset < log.purged_below().max(leader_purged_below)
+}
+
 impl Follower {
     pub fn accept(&mut self, local: &Local, session: SessionId, offer: &Offer, cx: &mut Context) {
         // With a disk that hangs we would only be given partitions that we cannot serve (rule 20).
@@ -51,11 +60,13 @@ impl Follower {
         // A replica that may lead next must not go back below its own start, or it could use offsets again.
         let keeps_start = local.state.quorum.contains(&cx.me.id) && start_offset <= offer.end_offset;
         let floor = if keeps_start { start_offset.max(offer.start_offset) } else { offer.start_offset };
+        let is_stale = misses_tombstones(log, agreed.unwrap_or(floor), offer.purged_below);
         let cut = match agreed.filter(|offset| *offset >= offer.start_offset.max(start_offset)) {
+            _ if is_stale => cx.volume.reset(id, floor, offer.purged_below),
             Some(offset) if offset < end_offset => cx.volume.truncate(id, offset, cx.now.wall_ms),
             Some(_) => Ok(()),
             None if ours.is_empty() && (start_offset, end_offset) == (floor, floor) => Ok(()),
-            None => cx.volume.reset(id, floor, cx.now.wall_ms),
+            None => cx.volume.reset(id, floor, offer.purged_below),
         };
         let (partition, leader_epoch) = (local.id, offer.leader_epoch);
         if let Err(error) = cut {
@@ -91,6 +102,7 @@ impl Follower {
         let batches = match &append.payload {
             Payload::Batches(batches)
                 if append.from_offset == end_offset
+                    && !misses_tombstones(local.log(cx), end_offset, append.marks.purged_below)
                     && batches.iter().all(|batch| batch.header.leader_epoch() <= append.leader_epoch) =>
             {
                 batches

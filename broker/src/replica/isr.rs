@@ -33,7 +33,7 @@ impl Leader {
         let lagging = self.followers.iter().filter(|remote| remote.in_isr() && remote.is_lagging(cx));
         let leaving: BrokerList = lagging.map(|remote| remote.broker).collect();
         if joining.is_empty() && leaving.is_empty() {
-            return;
+            return self.lift_doubt(local, needed, cx);
         }
         let (size, min_isr) = (local.state.isr.len(), local.min_isr());
         let breaks_min_isr = size >= min_isr && size + joining.len() - leaving.len() < min_isr;
@@ -54,6 +54,18 @@ impl Leader {
         let based_on_epoch = local.state.epoch;
         self.proposal = Some(Proposal { based_on_epoch, joining: joining.iter().map(|actor| actor.id).collect() });
         cx.changes.push(Change::Isr { partition: local.id, based_on_epoch, joining, leaving });
+    }
+
+    /// After a change from `Replicated` to `Disk`, tells the image once the ISR has synced up to `needed` (rule 19).
+    fn lift_doubt(&mut self, local: &Local, needed: i64, cx: &mut Context) {
+        let state = &local.state;
+        if state.doubted.iter().any(|broker| state.isr.contains(broker))
+            && local.log(cx).synced_offset() >= needed
+            && self.followers.iter().all(|remote| !remote.in_isr() || remote.synced_offset() >= needed)
+        {
+            self.proposal = Some(Proposal { based_on_epoch: state.epoch, joining: BrokerList::new() });
+            cx.changes.push(Change::ConfirmSynced { partition: local.id, based_on_epoch: state.epoch });
+        }
     }
 
     pub fn propose_handover(&mut self, local: &Local, to: BrokerId, cx: &mut Context) {

@@ -215,8 +215,8 @@ impl Leader {
         self.commit(local, cx);
         self.finish_trims(local, cx);
         if local.config.compact {
-            local.tombstone_bound =
-                self.followers.iter().map(Remote::synced_offset).fold(local.log(cx).high_watermark(), i64::min);
+            let own = local.log(cx).high_watermark().min(local.log(cx).synced_offset());
+            local.tombstone_bound = self.followers.iter().map(Remote::synced_offset).fold(own, i64::min);
             cx.volume.set_tombstone_bound(log_id(local.id), local.tombstone_bound);
         }
         for remote in &mut self.followers {

@@ -1,5 +1,6 @@
 //! What a leader and its followers say to each other. The variants are on the wire by position: only append.
 
+use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use taffrail_log::Slice;
 use taffrail_metadata::PartitionId;
@@ -46,6 +47,8 @@ pub struct Offer {
     pub image_sequence: u64,
     pub start_offset: i64,
     pub end_offset: i64,
+    /// See [`Marks::purged_below`].
+    pub purged_below: i64,
     /// Each leader epoch that has records, with its first offset, oldest first.
     pub epochs: Vec<(i32, i64)>,
 }
@@ -70,6 +73,9 @@ pub struct Marks {
     /// Every replica, in sync or not, has synced the tombstones below this. Removing one that a replica has yet to
     /// see would leave that replica with the deleted value for good.
     pub tombstone_bound: i64,
+    /// The leader may lack tombstones below this. The bound does not help a replica that has gone back in time, or
+    /// that came after them.
+    pub purged_below: i64,
 }
 
 /// How much of a partition one replica holds.
@@ -98,6 +104,13 @@ impl Default for Payload {
 }
 
 impl Payload {
+    /// Checked as it arrives, so that a follower stores nothing that was damaged on the leader or on the way.
+    pub fn checked(bytes: Bytes) -> Self {
+        let corrupt = Self::Corrupt { bytes: bytes.len() };
+        let batches = Batch::split(bytes).map(|batch| batch.and_then(|batch| batch.verify_crc().map(|()| batch)));
+        batches.collect::<Result<_, _>>().map_or(corrupt, Self::Batches)
+    }
+
     pub fn size_bytes(&self) -> usize {
         match self {
             Self::Batches(batches) => batches.iter().map(Batch::size_bytes).sum(),

@@ -99,7 +99,12 @@ impl Local {
 
     pub fn marks(&self, cx: &Context) -> Marks {
         let (log, tombstone_bound) = (self.log(cx), self.tombstone_bound);
-        Marks { high_watermark: log.high_watermark(), start_offset: log.start_offset(), tombstone_bound }
+        Marks {
+            high_watermark: log.high_watermark(),
+            start_offset: log.start_offset(),
+            tombstone_bound,
+            purged_below: log.purged_below(),
+        }
     }
 
     pub fn min_isr(&self) -> usize {

@@ -137,6 +137,7 @@ impl Remote {
             image_sequence: cx.image.sequence,
             start_offset: log.start_offset(),
             end_offset: log.end_offset(),
+            purged_below: log.purged_below(),
             epochs: log.epochs().iter().map(|run| (run.epoch, run.start_offset)).collect(),
         };
         self.stream = Stream::Offered { session };

@@ -152,6 +152,7 @@ fn offer(leader_epoch: i32, end_offset: i64) -> Message {
         image_sequence: 0,
         start_offset: 0,
         end_offset,
+        purged_below: 0,
         epochs: vec![(0, 0)],
     })
 }
@@ -174,6 +175,43 @@ fn a_late_offer_neither_cuts_acknowledged_records_nor_takes_the_stream() {
     follower.receive(2, append(3));
     follower.receive(2, offer(0, 1));
     assert_eq!((follower.end_offset(), &follower.hung_up[..]), (4, &[1][..]));
+}
+
+#[test]
+fn a_follower_starts_afresh_unless_it_is_sure_to_get_every_tombstone_for_its_values() {
+    let mut follower = Script::of(1);
+    follower.connect(1, 0, Direction::Inbound);
+    // Each step: how far the leader has purged, where our log ends once we have heard that, and how many records follow.
+    let steps = [(0, 0, 3), (3, 3, 0), (6, 0, 2), (6, 2, 0), (1, 0, 2), (2, 2, 0)];
+    for (purged_below, end_offset, count) in steps {
+        let Message::Offer(plain) = offer(0, 10) else { unreachable!() };
+        follower.receive(1, Message::Offer(Offer { purged_below, ..plain }));
+        assert_eq!(follower.end_offset(), end_offset, "purged below {purged_below}");
+        for offset in end_offset..end_offset + count {
+            let Message::Append(plain) = append(offset) else { unreachable!() };
+            follower.receive(1, Message::Append(Append { marks: Marks { purged_below, ..plain.marks }, ..plain }));
+        }
+    }
+    // The leader may purge between its offer and our answer.
+    let Message::Append(plain) = append(2) else { unreachable!() };
+    follower.receive(1, Message::Append(Append { marks: Marks { purged_below: 9, ..plain.marks }, ..plain }));
+    assert!(follower.end_offset() == 2 && matches!(follower.sent.last(), Some((_, Message::Rejoin { .. }))));
+}
+
+#[test]
+fn after_a_change_to_disk_a_leader_confirms_only_what_its_whole_isr_has_synced() {
+    let mut leader = Script::leading();
+    let set =
+        |value: &str| Record::SetTopicConfigs { topic: TOPIC, configs: [("durability".into(), value.into())].into() };
+    leader.commit(&set("Replicated"));
+    drop(leader.write(FIRST, 1));
+    leader.both_acknowledge(FIRST, Progress { synced_offset: 0, ..holding(0, 1) });
+    leader.commit(&set("Disk"));
+    let confirmed = |partition| Change::ConfirmSynced { partition, based_on_epoch: 2 };
+    leader.receive(1, Message::Ack { partition: FIRST, leader_epoch: 0, progress: holding(0, 1) });
+    assert_eq!(leader.proposed, [confirmed(SECOND)]);
+    leader.receive(2, Message::Ack { partition: FIRST, leader_epoch: 0, progress: holding(0, 1) });
+    assert_eq!(leader.proposed, [confirmed(SECOND), confirmed(FIRST)]);
 }
 
 #[test]

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::config::{Configs, Durability};
+use crate::config::Configs;
 use crate::partition::{RESTORE_EPOCH_MARGIN, Surroundings, add, remove};
 use crate::{
     Broker, BrokerId, BrokerList, BrokerState, Deletion, Image, Partition, PartitionId, Record, Registration, Swap,
@@ -72,6 +72,11 @@ impl Image {
                     if partition.epoch == *based_on_epoch {
                         partition.set_isr(isr.clone(), around);
                     }
+                });
+            }
+            Record::ConfirmSynced { partition } => {
+                self.change(Reach::Partition(*partition), |partition, _| {
+                    partition.doubted.retain(|id| !partition.isr.contains(id));
                 });
             }
             Record::Elect { partition, leader, election } => {
@@ -159,7 +164,8 @@ impl Image {
     }
 
     fn add_partitions(&mut self, topic: TopicId, assignment: &[BrokerList]) {
-        let around = Surroundings { brokers: &self.brokers, configured_min_isr: None, durability: Durability::Disk };
+        let Some(durability) = self.topics.get(&topic).map(|found| self.durability(&found.configs)) else { return };
+        let around = Surroundings { brokers: &self.brokers, configured_min_isr: None, durability };
         if let Some(found) = self.topics.get_mut(&topic) {
             let created = assignment.iter().map(|replicas| Partition::create(replicas, around));
             Arc::make_mut(found).partitions.extend(created);

@@ -24,7 +24,11 @@ pub struct Partition {
     pub eligible: BrokerList,
     /// The last ISR that met min ISR and all who joined since, less those whose volume was replaced.
     pub quorum: BrokerList,
-    /// Members of `quorum` that acknowledged records without syncing them, and may have lost those.
+    /// Whether its durability is `Replicated`. Kept here so that a change of it raises `epoch`.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_replicated: bool,
+    /// Members of `quorum` that acknowledged records without syncing them, and may have lost those. While
+    /// `is_replicated`, that goes without saying for the ISR.
     #[serde(default, skip_serializing_if = "BrokerList::is_empty")]
     pub doubted: BrokerList,
     /// Members of `quorum` whose volume is a copy from the past. It may even hold records that were cut since.
@@ -144,7 +148,8 @@ impl Partition {
 
     pub(crate) fn create(replicas: &BrokerList, around: Surroundings) -> Self {
         let isr: BrokerList = replicas.iter().copied().filter(|id| around.is(*id, BrokerState::Active)).collect();
-        Self { replicas: replicas.clone(), leader: isr.first().copied(), quorum: isr.clone(), isr, ..Self::default() }
+        let (leader, is_replicated) = (isr.first().copied(), around.durability == Durability::Replicated);
+        Self { replicas: replicas.clone(), leader, quorum: isr.clone(), isr, is_replicated, ..Self::default() }
     }
 
     /// Replaces the ISR. If it ends below min ISR the high watermark stops, so those who left stay eligible (rule 17).
@@ -222,13 +227,13 @@ impl Partition {
             add(&mut self.quorum, broker);
             remove(&mut self.eligible, broker);
         }
-        if around.durability == Durability::Replicated {
-            // Marked now, since the topic may be changed to Disk before they return.
+        let was_replicated = std::mem::replace(&mut self.is_replicated, around.durability == Durability::Replicated);
+        if was_replicated || self.is_replicated {
+            // A change to Disk syncs nothing by itself, so the doubt stays until the leader lifts it.
             self.quorum.iter().for_each(|id| add(&mut self.doubted, *id));
         }
-        for list in [&mut self.doubted, &mut self.restored] {
-            list.retain(|id| self.quorum.contains(id) && !self.isr.contains(id));
-        }
+        self.doubted.retain(|id| self.quorum.contains(id) && !(self.is_replicated && self.isr.contains(id)));
+        self.restored.retain(|id| self.quorum.contains(id) && !self.isr.contains(id));
     }
 
     fn find_leader(&mut self, around: Surroundings) {

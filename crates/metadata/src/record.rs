@@ -60,6 +60,10 @@ pub enum Record {
         based_on_epoch: i32,
         isr: BrokerList,
     },
+    /// After a change to `Disk`: every member of the ISR has synced all committed records.
+    ConfirmSynced {
+        partition: PartitionId,
+    },
     Elect {
         partition: PartitionId,
         leader: BrokerId,

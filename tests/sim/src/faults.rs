@@ -51,7 +51,10 @@ pub struct Profile {
     pub sync_ms: u64,
     pub store_latency_ms: u64,
     pub produce_interval_ms: u64,
+    pub faults_end_ms: u64,
     fault_interval_ms: u64,
+    /// Whether it destroys a volume before the last one has been made up for.
+    is_reckless: bool,
     kinds: Vec<usize>,
 }
 
@@ -65,7 +68,9 @@ impl Profile {
             sync_ms: 10,
             store_latency_ms: 10,
             produce_interval_ms: 0,
+            faults_end_ms: 0,
             fault_interval_ms: 0,
+            is_reckless: false,
             kinds: Vec::new(),
         }
     }
@@ -86,7 +91,10 @@ impl Profile {
             sync_ms: pick(&[2, 30, 150]),
             store_latency_ms: pick(&[4, 40, 300]),
             produce_interval_ms: pick(&[150, 400]),
-            fault_interval_ms: pick(&[1_000, 3_000, 8_000]),
+            // Most bugs take few faults, and short histories try more mixes. The long ones outlast every timeout.
+            faults_end_ms: pick(&[6_000, 6_000, 9_000, 9_000, 14_000, 14_000, 24_000, 60_000]),
+            fault_interval_ms: pick(&[700, 2_000, 5_000]),
+            is_reckless: pick(&[0, 0, 0, 0, 0, 1]) == 1,
             kinds,
         }
     }
@@ -169,7 +177,7 @@ impl World {
     /// Mostly one at a time: beyond that, few promises are left to check.
     fn may_destroy(&mut self, broker: BrokerId) -> bool {
         self.ledger.losses.iter().all(|(other, (loss, _))| *other == broker || *loss < Loss::Anything)
-            || self.one_in(10)
+            || (self.profile.is_reckless && self.one_in(3))
     }
 
     pub fn crash(&mut self, broker: BrokerId) {

@@ -42,8 +42,6 @@ pub struct History {
     pub trimmed: i64,
     /// Why records may have been lost by the rules, if they may.
     pub forfeit: Option<&'static str>,
-    /// Whether it has taken writes that were not synced before their acknowledgement.
-    was_replicated: bool,
 }
 
 /// What a broker has lost, until it is back in every ISR.
@@ -121,8 +119,8 @@ impl Ledger {
             let config = image.topic_config(&topic.configs);
             for (id, partition) in topic.partitions_by_id() {
                 let history = self.histories.entry(id).or_default();
-                history.was_replicated |= config.durability == Durability::Replicated;
-                let matters = if history.was_replicated { Loss::Unsynced } else { Loss::Anything };
+                let has_unsynced_acks = config.durability == Durability::Replicated || !partition.doubted.is_empty();
+                let matters = if has_unsynced_acks { Loss::Unsynced } else { Loss::Anything };
                 let lost = |broker: &&BrokerId| self.losses.get(broker).is_some_and(|(loss, _)| *loss >= matters);
                 let copies = partition.min_isr(config.configured_min_isr).min(partition.quorum.len().max(1));
                 let all_lost = partition.quorum.iter().all(|broker| lost(&broker));

@@ -5,7 +5,6 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use taffrail_broker::replica::{Direction, Input, Message, Payload, SessionId};
 use taffrail_metadata::proposals::{self, Actor};
 use taffrail_metadata::{BrokerId, BrokerState};
-use taffrail_protocol::batch::Batch;
 
 use crate::world::{Event, Pid, World};
 
@@ -59,9 +58,7 @@ fn materialize(messages: &mut [Message]) -> std::io::Result<()> {
         if let Message::Append(append) = message
             && let Payload::File(slice) = &append.payload
         {
-            let batches = Batch::split(slice.read()?).map(|b| b.and_then(|batch| batch.verify_crc().map(|()| batch)));
-            let corrupt = Payload::Corrupt { bytes: slice.len };
-            append.payload = batches.collect::<Result<_, _>>().map_or(corrupt, Payload::Batches);
+            append.payload = Payload::checked(slice.read()?);
         }
     }
     Ok(())

@@ -25,7 +25,6 @@ use crate::{Checked, Summary, Violation};
 /// Names one process. Never reused.
 pub type Pid = u32;
 
-const FAULTS_END_MS: u64 = 60_000;
 const LONGEST_MS: u64 = 600_000;
 
 pub enum Event {
@@ -103,12 +102,12 @@ impl World {
         Ok(world)
     }
 
-    /// A minute of clients and faults, and then the checks.
+    /// Clients and faults, and then the checks.
     pub async fn run_history(mut self) -> Checked<Summary> {
         self.after(1_000..=1_000, Event::Read);
         self.after(1_000..=1_000, Event::Groups);
         self.after(1_000..=3_000, Event::Inject);
-        self.after(FAULTS_END_MS..=FAULTS_END_MS, Event::Heal);
+        self.at(self.profile.faults_end_ms, Event::Heal);
         self.run_until(|world| world.finished).await?;
         Ok(Summary { fingerprint: self.fingerprint.finish(), counts: self.counts })
     }

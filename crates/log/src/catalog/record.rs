@@ -20,6 +20,8 @@ pub(crate) struct Cleaning {
     pub clean_offset: i64,
     /// When the first tombstone that was kept may go.
     pub tombstones_due_ms: Option<i64>,
+    /// Tombstones below this may have been removed, here or from the log that this one is a copy of.
+    pub purged_below: i64,
 }
 
 /// A log up to an offset below which its segment files were synced. Recovery reads only what follows.

@@ -114,6 +114,8 @@ impl Step {
             let history = History { appended_ms: last.meta().history.appended_ms, ..first.meta().history };
             let output = Segment::new(&log.dir, indexer, history, revision, first.unsaved_producers());
             log.contents.segments.splice(place?..place? + inputs.len(), [output]);
+            let purged_below = &mut log.contents.cleaning.purged_below;
+            *purged_below = last_removed_tombstone.map_or(0, |offset| offset + 1).max(*purged_below);
             log.publish(&inputs);
             log.shed_blemishes();
         }

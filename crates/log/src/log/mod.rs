@@ -101,6 +101,11 @@ impl Log {
         self.high_watermark
     }
 
+    /// Tombstones below this may be gone. Another log that ends below it may hold values that they deleted.
+    pub fn purged_below(&self) -> i64 {
+        self.contents.cleaning.purged_below
+    }
+
     pub fn last_epoch(&self) -> Option<i32> {
         self.contents.last_epoch()
     }

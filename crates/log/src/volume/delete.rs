@@ -7,7 +7,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use super::Volume;
-use crate::catalog::{Change, Snapshot};
+use crate::catalog::{Change, Cleaning, Snapshot};
 use crate::env::Env;
 use crate::error::if_found;
 use crate::log::Progress;
@@ -72,12 +72,14 @@ impl Volume {
 
     /// Drops everything, damage included, and starts the log again at `start_offset`, durably. Blocks. After a crash
     /// on the way, or a recoverable error, the log may be empty at offset 0 instead.
-    pub fn reset(&mut self, id: LogId, start_offset: i64, _now_ms: i64) -> Result<()> {
+    ///
+    /// `purged_below` is [that](crate::Log::purged_below) of the log which will be copied into this one.
+    pub fn reset(&mut self, id: LogId, start_offset: i64, purged_below: i64) -> Result<()> {
         let old = self.logs.get(&id).ok_or(Error::UnknownLog(id))?;
         if start_offset < 0 {
             return Err(Error::Refused { id, what: format!("a reset to offset {start_offset}") });
         }
-        if start_offset == 0 && !old.progress.has_dir && !self.is_deletion_pending(id) {
+        if (start_offset, purged_below) == (0, 0) && !old.progress.has_dir && !self.is_deletion_pending(id) {
             return self.env.check();
         }
         self.discard(id, View::default())?;
@@ -90,13 +92,15 @@ impl Volume {
         log.progress.has_dir = true;
         log.dir.sync()?;
         env.sync_dir(&env.root)?;
-        let snapshot = Arc::new(Snapshot { end_offset: start_offset, ..Snapshot::default() });
+        let cleaning = Cleaning { purged_below, ..Cleaning::default() };
+        let snapshot = Arc::new(Snapshot { end_offset: start_offset, cleaning, ..Snapshot::default() });
         let mut record = log.record(snapshot.end(), Some(snapshot.clone()));
         (record.start_offset, record.high_watermark) = (start_offset, start_offset);
         catalog.lock().commit(trash.iter().map(Trash::unlist).chain([Change::Put { id, record }]).collect())?;
 
         (log.contents.start_offset, log.contents.end_offset, log.high_watermark) =
             (start_offset, start_offset, start_offset);
+        log.contents.cleaning = cleaning;
         log.progress = Progress { is_busy: true, ..Progress::settled(snapshot, start_offset, start_offset) };
         log.publish(&[]);
         self.deletions.unlisted(&trash);

@@ -66,7 +66,7 @@ fn offsets_and_epochs_never_go_back() {
 #[test]
 fn an_empty_log_takes_a_batch_that_begins_below_its_start() {
     for mut bench in Bench::both(LogConfig::default()) {
-        bench.volume().reset(A, 100, START_MS).unwrap();
+        bench.volume().reset(A, 100, 0).unwrap();
         assert!(bench.volume().append(A, &[stamped(sequenced(1, 0, 0, 5), 95, 3)], START_MS).is_err());
         let batch = stamped(timed(Default::default(), &[9, 9, 9, 4, 5]), 97, 3);
         bench.volume().append(A, std::slice::from_ref(&batch), START_MS).unwrap();
@@ -140,7 +140,7 @@ fn a_reader_follows_a_reset_and_ends_with_a_deletion() {
     for mut bench in Bench::both(LogConfig::default()) {
         bench.put(A, sized(10));
         let reader = bench.log(A).reader();
-        bench.volume().reset(A, 50, START_MS).unwrap();
+        bench.volume().reset(A, 50, 0).unwrap();
         let batch = bench.put(A, sized(20));
         let slice = reader.slice(50, 51, 0, FirstBatch::Always, Wait::Never).unwrap().unwrap();
 

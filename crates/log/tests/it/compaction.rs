@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::ops::ControlFlow;
 
-use taffrail_log::{ChoreKind, LogConfig, SequenceCheck};
+use taffrail_log::{ChoreKind, FirstBatch, LogConfig, SequenceCheck, Wait};
 use taffrail_protocol::batch::{Batch, BatchBuilder, Compression};
 
 use crate::support::*;
@@ -64,6 +64,41 @@ fn each_key_keeps_its_last_value_in_every_codec() {
             }
         }
     }
+}
+
+#[test]
+fn a_consumer_gets_records_however_many_segments_were_emptied_before_them() {
+    for compression in Compression::ALL {
+        let (mut bench, _) = Bench::simulated(1, LogConfig { segment_bytes: 100, ..config() });
+        (0..20).for_each(|version| drop(bench.put(A, keyed(BatchBuilder::new(compression), &format!("a={version}")))));
+        roll(&mut bench);
+        bench.wait(1000);
+        assert!(bench.log(A).segment_count() > 20);
+        let reader = bench.log(A).reader();
+        let first_below = |below_offset| {
+            let slice = reader.slice_for_consumer(0, below_offset, 1 << 20, FirstBatch::Always, Wait::Block);
+            let header = Batch::split(slice.unwrap().unwrap().read().unwrap()).next().unwrap().unwrap().header;
+            (header.base_offset(), header.record_count())
+        };
+        assert_eq!((first_below(21), first_below(15)), ((19, 1), (14, 0)), "{compression:?}");
+    }
+}
+
+#[test]
+fn a_log_remembers_how_far_its_tombstones_or_those_of_its_source_are_gone() {
+    let (mut bench, disk) = Bench::simulated(1, config());
+    put(&mut bench, &["a=1 b=1", "a", "c=1"]);
+    roll(&mut bench);
+    bench.wait(1000);
+    assert_eq!(bench.log(A).purged_below(), 0);
+    bench.wait(20_000);
+    bench.volume().reset(B, 0, 7).unwrap();
+    disk.cut_power();
+    bench.open();
+    assert_eq!(
+        (stored(&bench), bench.log(A).purged_below(), bench.log(B).purged_below()),
+        ("1:b=1 3:c=1".into(), 3, 7)
+    );
 }
 
 #[test]
@@ -266,7 +301,7 @@ fn a_copy_of_a_compacted_log_has_the_same_epochs() {
         bench.volume().advance_start(A, start_offset);
         assert_eq!(stored(&bench), "11:a=1");
         let left = read_all(bench.log(A));
-        bench.volume().reset(B, start_offset, START_MS).unwrap();
+        bench.volume().reset(B, start_offset, 0).unwrap();
         bench.volume().append(B, &left, START_MS).unwrap();
         let (original, copy) = (bench.log(A).epochs(), bench.log(B).epochs());
         if is_moved_first {

@@ -11,7 +11,7 @@ use crate::support::*;
 #[test]
 fn indexes_have_kafkas_layout() {
     let mut bench = Bench::real(LogConfig { index_interval_bytes: 100, ..LogConfig::default() });
-    bench.volume().reset(A, 1000, START_MS).unwrap();
+    bench.volume().reset(A, 1000, 0).unwrap();
     let batches = [[1, 2], [9, 3], [4, 5], [6, 7], [8, 8]].map(|times| bench.put(A, timed(Compression::None, &times)));
     bench.close();
     assert_eq!(bench.contents(&bench.file(A, 1000, "log")), batches.each_ref().map(|batch| batch.to_bytes()).concat());

@@ -101,7 +101,7 @@ fn a_deletion_frees_space_even_once_the_catalog_has_none() {
     bench.wait(1000);
     disk.set_capacity(Some(disk.used_bytes()));
     // Each truncation is a commit, and someone takes whatever it frees.
-    bench.volume().reset(B, 1000, START_MS).unwrap();
+    bench.volume().reset(B, 1000, 0).unwrap();
     let mut truncations = (0..1000).rev().map(|offset| {
         disk.set_capacity(Some(disk.used_bytes()));
         bench.volume().truncate(B, offset, START_MS)

@@ -93,7 +93,7 @@ fn a_missing_directory_is_ended_like_any_damage() {
     let ends: [End; 4] = [
         |volume| volume.set_aside(A, START_MS),
         |volume| volume.salvage(A, START_MS),
-        |volume| volume.reset(A, 0, START_MS),
+        |volume| volume.reset(A, 0, 0),
         |volume| volume.delete(A).map(|()| volume.ensure(A, Default::default())),
     ];
     for end in ends {
@@ -205,7 +205,7 @@ fn only_deleting_the_log_removes_what_a_salvage_kept() {
     bench.volume().salvage(A, START_MS).unwrap();
     bench.volume().set_aside(A, START_MS).unwrap();
     bench.volume().drop_set_aside(A);
-    bench.volume().reset(A, 7, START_MS).unwrap();
+    bench.volume().reset(A, 7, 0).unwrap();
     bench.volume().set_aside(A, START_MS).unwrap();
     bench.wait(10_000);
     assert_eq!((kept(&bench, ".cut").len(), kept(&bench, "").len()), (1, 2));

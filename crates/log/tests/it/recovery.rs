@@ -104,7 +104,7 @@ fn the_journal_brings_back_nothing_that_was_truncated_reset_or_deleted() {
         let late = bench.volume().begin_sync().unwrap();
         match seed % 3 {
             0 => bench.volume().truncate(A, 0, START_MS).unwrap(),
-            1 => bench.volume().reset(A, 0, START_MS).unwrap(),
+            1 => bench.volume().reset(A, 0, 0).unwrap(),
             _ => bench.volume().delete(A).unwrap(),
         }
         bench.volume().finish_sync(late.run()).unwrap();

@@ -222,7 +222,7 @@ fn a_log_that_changes_under_a_step_is_not_damaged() {
     type Change = fn(&mut Bench);
     let changes: [Change; 4] = [
         |bench| bench.volume().truncate(A, 2, START_MS).unwrap(),
-        |bench| bench.volume().reset(A, 0, START_MS).unwrap(),
+        |bench| bench.volume().reset(A, 0, 0).unwrap(),
         |bench| bench.volume().set_aside(A, START_MS).unwrap(),
         |bench| bench.volume().advance_start(A, 9),
     ];

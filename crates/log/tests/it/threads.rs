@@ -82,7 +82,7 @@ fn readers_see_right_records_through_truncation_retention_and_compaction() {
             volume.request_sync(A);
             match rng.u16(..600) {
                 0..8 => volume.truncate(A, rng.i64(committed..=end_offset), now_ms).unwrap(),
-                8 => volume.reset(A, committed, now_ms).unwrap(),
+                8 => volume.reset(A, committed, 0).unwrap(),
                 _ => {}
             }
             if let Some((job, done)) = volume.begin_sync().zip(Some(done.clone())) {

@@ -39,6 +39,12 @@ pub fn change_isr(
     Ok(vec![Record::ChangeIsr { partition: id, based_on_epoch, isr }])
 }
 
+/// A leader has seen its whole ISR sync what was acknowledged under `Replicated`.
+pub fn confirm_synced(image: &Image, leader: Actor, id: PartitionId, based_on_epoch: i32) -> Proposed {
+    led_by(image, leader, id, based_on_epoch)?;
+    Ok(vec![Record::ConfirmSynced { partition: id }])
+}
+
 /// A leader gives its partition to another member of the ISR.
 pub fn hand_over(image: &Image, leader: Actor, id: PartitionId, based_on_epoch: i32, to: BrokerId) -> Proposed {
     let partition = led_by(image, leader, id, based_on_epoch)?;

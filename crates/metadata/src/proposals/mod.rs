@@ -12,8 +12,8 @@ pub use brokers::{
 };
 pub use configs::{ConfigEdit, alter_broker_configs, alter_topic_configs, declare, declare_more};
 pub use leadership::{
-    change_isr, disown, elect_preferred, elect_unclean, hand_over, hand_over_all, reassign, recover_after_waiting,
-    report_log_end,
+    change_isr, confirm_synced, disown, elect_preferred, elect_unclean, hand_over, hand_over_all, reassign,
+    recover_after_waiting, report_log_end,
 };
 pub use topics::{Layout, add_partitions, create_topic, delete_topic};
 

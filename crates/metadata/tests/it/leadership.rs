@@ -113,6 +113,29 @@ fn after_the_wait_one_member_is_enough_only_under_disk_and_on_its_own_volume() {
 }
 
 #[test]
+fn a_change_to_disk_leaves_the_isr_doubted_until_its_leader_has_seen_it_sync() {
+    for is_confirmed in [false, true] {
+        let mut cluster = Cluster::with_partition(&[0, 1, 2]);
+        let leader = cluster.actor(0);
+        let confirm = |epoch| move |image: &_| proposals::confirm_synced(image, leader, PARTITION, epoch);
+        cluster.set("durability", "Replicated");
+        cluster.set("durability", "Disk");
+        let outdated = cluster.state().epoch;
+        cluster.set("durability", "Replicated");
+        cluster.set("durability", "Disk");
+        assert_eq!(cluster.run(confirm(outdated)), Err(Reason::Stale));
+        if is_confirmed {
+            cluster.run(confirm(cluster.state().epoch)).unwrap();
+        }
+        cluster.fence(&[0, 1, 2]);
+        cluster.restart(1, Restart::Crashed);
+        cluster.report(1, 0, 10);
+        cluster.stop_waiting();
+        assert_eq!(cluster.state().leader, is_confirmed.then_some(1));
+    }
+}
+
+#[test]
 fn blank_volumes_lead_only_when_a_person_asks_and_then_the_best_log_does() {
     let mut cluster = all_down();
     cluster.restart(0, Restart::Crashed);

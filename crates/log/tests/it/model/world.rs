@@ -286,7 +286,7 @@ impl World {
         }
         let result = match offset == 0 && self.rng.bool() {
             true => self.volume().set_aside(id(number as i32), now_ms),
-            false => self.volume().reset(id(number as i32), offset, now_ms),
+            false => self.volume().reset(id(number as i32), offset, 0),
         };
         let model = &mut self.models[number];
         model.others.push(std::mem::take(&mut model.current));
