@@ -1,48 +1,91 @@
-"""One operator and one three-broker cluster serve the whole run. A test leaves both as it found them."""
+"""tests/e2e/run starts pytest twice.
+
+First the files run side by side. Each has a namespace, an operator that watches nothing else, and a cluster `demo`.
+Then come the tests marked `alone`, one at a time. They share one namespace and the chart's default installation: an
+operator for all namespaces, which owns the CRDs. A test leaves its operator and `demo` as it found them.
+"""
 
 import os
+import re
 import uuid
 
 import pytest
-from kube import Cluster, CommandError, Namespace, Operator, run
+from kube import ROOT, Cluster, CommandError, Namespace, Operator, run
 from traffic import Traffic
 
-DEFINITIONS = ["kafkaclusters.taffrail.io", "kafkametadata.taffrail.io"]
-APPS = Namespace(f"taffrail-e2e-{uuid.uuid4().hex[:6]}")
-SYSTEM = Namespace(f"{APPS.name}-system")
+DEFINITIONS = [path.stem for path in sorted((ROOT / "crds").glob("*.yaml"))]
+ALONE = os.environ.get("E2E_PHASE") == "alone"
+SCOPE = "session" if ALONE else "module"
+ONLY_ON_REQUEST = {"bench", "drill"}
+NEED_THE_WHOLE_CLUSTER = {"alone", "sandbox", *ONLY_ON_REQUEST}
 
 
 def pytest_collection_modifyitems(config, items):
+    left_out = ONLY_ON_REQUEST - set(re.findall(r"\w+", config.option.markexpr))
     if "E2E_SANDBOX" not in os.environ:
-        config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker("sandbox")])
-        items[:] = [item for item in items if not item.get_closest_marker("sandbox")]
+        left_out.add("sandbox")
+
+    def wanted(item):
+        marks = {mark.name for mark in item.iter_markers()}
+        return not marks & left_out and bool(marks & NEED_THE_WHOLE_CLUSTER) == ALONE
+
+    config.hook.pytest_deselected(items=[item for item in items if not wanted(item)])
+    items[:] = filter(wanted, items)
 
 
-@pytest.fixture(scope="session")
-def operator():
+@pytest.hookimpl(wrapper=True)
+def pytest_runtestloop(session):
+    """The CRDs belong to no namespace, so the first process keeps them for all its workers."""
+    config = session.config
+    if hasattr(config, "workerinput") or config.option.collectonly or (ALONE and not session.items):
+        return (yield)
     if "E2E_TAG" not in os.environ:
-        pytest.fail("run these tests with tests/e2e/run", pytrace=False)
+        pytest.exit("run these tests with tests/e2e/run", 1)
     if run("kubectl", "get", "crd", *DEFINITIONS, "--ignore-not-found"):
         pytest.exit("Taffrail is installed on this cluster, and the tests would take over its KafkaClusters", 1)
-    operator = Operator(SYSTEM)
     try:
-        SYSTEM.create()
-        APPS.create()
-        operator.install()
-        run("kubectl", "wait", "--for=condition=Established", "crd", *DEFINITIONS)
-        yield operator
+        if not ALONE:
+            run("kubectl", "create", "-f", ROOT / "crds")
+            await_definitions()
+        return (yield)
     finally:
-        operator.uninstall()
-        run("kubectl", "delete", "namespace", APPS.name, SYSTEM.name, "--ignore-not-found", "--wait=false")
         run("kubectl", "delete", "crd", *DEFINITIONS, "--ignore-not-found")
 
 
-@pytest.fixture(scope="session")
-def namespace(operator):
-    return APPS
+def await_definitions():
+    run("kubectl", "wait", "--for=condition=Established", "crd", *DEFINITIONS)
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope=SCOPE)
+def bare_namespace():
+    """The tests' namespace, for those that need no operator."""
+    namespace = Namespace(f"taffrail-e2e-{uuid.uuid4().hex[:6]}")
+    namespace.create()
+    yield namespace
+    namespace.delete()
+
+
+@pytest.fixture(scope=SCOPE)
+def operator(bare_namespace):
+    own = Namespace(f"{bare_namespace.name}-system")
+    operator = Operator(own, () if ALONE else ("crds.install=false", f"watchNamespaces={{{bare_namespace.name}}}"))
+    try:
+        own.create()
+        operator.install()
+        if ALONE:
+            await_definitions()
+        yield operator
+    finally:
+        operator.uninstall()
+        own.delete()
+
+
+@pytest.fixture(scope=SCOPE)
+def namespace(bare_namespace, operator):
+    return bare_namespace
+
+
+@pytest.fixture(scope=SCOPE)
 def traffic(operator):
     traffic = Traffic()
     yield traffic
@@ -70,9 +113,11 @@ def scratch(namespace):
 def pytest_runtest_makereport(item):
     """Adds the cluster's state to a failure, since the cluster is gone by the time that anybody reads it."""
     report = yield
-    if report.failed and "operator" in item.fixturenames:
+    fixtures = getattr(item, "funcargs", None) or {}
+    if report.failed and "operator" in fixtures:
+        apps, system = fixtures["bare_namespace"], fixtures["operator"].namespace
         logs = ["logs", "--selector=app.kubernetes.io/instance", "--prefix", "--tail=40", "--ignore-errors"]
-        for namespace, command in [(APPS, ["get", "taffc,pods,pvc", "-owide"]), (APPS, logs), (SYSTEM, logs)]:
+        for namespace, command in [(apps, ["get", "taffrail,pods,pvc", "-owide"]), (apps, logs), (system, logs)]:
             try:
                 output = namespace.kubectl(*command)
             except (CommandError, OSError) as error:

@@ -1,5 +1,6 @@
 """kubectl, helm and a KafkaCluster, as the Kubernetes tests use them."""
 
+import functools
 import json
 import os
 import subprocess
@@ -8,10 +9,14 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
+from urllib.parse import urlencode
+
+import proxy
 
 ROOT = Path(__file__).resolve().parents[2]
 CHART = ROOT / "charts/taffrail"
 DEADLINE_S = 180
+SELECTORS = {"--selector": "labelSelector", "--field-selector": "fieldSelector"}
 
 Json = dict[str, Any]
 T = TypeVar("T")
@@ -28,14 +33,41 @@ def run(*command: str | Path, stdin: str | None = None) -> str:
     return done.stdout
 
 
-def eventually(what: str, probe: Callable[[], T | None]) -> T:
+def eventually(what: str, probe: Callable[[], T | None], every_s: float = 0.25) -> T:
     """Waits until `probe` returns something true."""
     deadline = time.monotonic() + DEADLINE_S
     while not (result := probe()):
         if time.monotonic() > deadline:
             raise AssertionError(f"waited {DEADLINE_S} s for {what}")
-        time.sleep(0.5)
+        time.sleep(every_s)
     return result
+
+
+def read(path: str, if_missing: str | None = None) -> str:
+    """Like `kubectl get --raw`."""
+    status, body = proxy.get(path)
+    if status == 404 and if_missing is not None:
+        return if_missing
+    if status != 200:
+        raise CommandError(f"GET {path}: {status} {body}")
+    return body
+
+
+@functools.cache
+def api_resources() -> list[str]:
+    return run("kubectl", "api-resources", "--no-headers").splitlines()
+
+
+def collection(kind: str) -> str:
+    """The path of a kind by any name that kubectl takes, with {} for the namespace."""
+    # The second look is for a definition that came after the first.
+    for line in (line for listing in (api_resources, api_resources.__wrapped__) for line in listing()):
+        plural, *short, version, namespaced, singular = line.split()
+        group = version.rpartition("/")[0]
+        if kind.lower() in [plural, singular.lower(), f"{plural}.{group}", *",".join(short).split(",")]:
+            within = "namespaces/{}/" if namespaced == "true" else ""
+            return f"/{'apis' if group else 'api'}/{version}/{within}{plural}"
+    raise CommandError(f"the server has no kind {kind}")
 
 
 def repository(program: str) -> str:
@@ -61,6 +93,9 @@ class Namespace:
         labels = {"pod-security.kubernetes.io/enforce": "restricted"}
         self.apply({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": self.name, "labels": labels}})
 
+    def delete(self) -> None:
+        run("kubectl", "delete", "namespace", self.name, "--ignore-not-found", "--wait=false")
+
     def kubectl(self, *arguments: str | Path, stdin: str | None = None) -> str:
         return run("kubectl", "--namespace", self.name, *arguments, stdin=stdin)
 
@@ -70,24 +105,35 @@ class Namespace:
 
     def get(self, kind: str, name: str) -> Json:
         """The object, or an empty dict if there is none."""
-        found: Json = json.loads(self.kubectl("get", kind, name, "--ignore-not-found", "-ojson") or "{}")
+        found: Json = json.loads(read(f"{collection(kind).format(self.name)}/{name}", if_missing="{}"))
         return found
 
     def items(self, kinds: str, *flags: str) -> list[Json]:
-        items: list[Json] = json.loads(self.kubectl("get", kinds, "-ojson", *flags))["items"]
+        """Like `kubectl get KINDS FLAGS`."""
+        options = {SELECTORS.get(name): value for name, _, value in (flag.partition("=") for flag in flags)}
+        items: list[Json] = []
+        if None in options or "" in options.values() or {"all", "taffrail"} & set(kinds.split(",")):
+            items += json.loads(self.kubectl("get", kinds, "-ojson", *flags))["items"]
+            return items
+        for kind in kinds.split(","):
+            found = json.loads(read(f"{collection(kind).format(self.name)}?{urlencode(options)}"))
+            types = {"apiVersion": found["apiVersion"], "kind": found["kind"].removesuffix("List")}
+            items += [types | item for item in found["items"]]
         return items
 
 
 @dataclass(frozen=True)
 class Operator:
     namespace: Namespace
+    # The chart's values that every install starts from.
+    values: tuple[str, ...] = ()
 
     def install(self, *values: str, chart: Path = CHART) -> None:
         """Installs or upgrades the release, and waits until only its new pods are left."""
         tag = os.environ["E2E_TAG"]
         images = f"image.repository={repository('operator')},image.tag={tag}"
         images += f",brokerImage.repository={repository('broker')},brokerImage.tag={tag}"
-        settings = [f"--set={value}" for value in (images, "replicas=1", *values)]
+        settings = [f"--set={value}" for value in (images, "replicas=1", *self.values, *values)]
         run("helm", "upgrade", "--install", "taffrail", chart, "--namespace", self.namespace.name, *settings)
         self.namespace.kubectl("rollout", "status", "deployment/taffrail-operator", f"--timeout={DEADLINE_S}s")
         eventually("the earlier operator pods to go", lambda: all(map(is_ready, self.pods())))
@@ -101,7 +147,7 @@ class Operator:
 
     def metrics(self, pod: str) -> dict[str, float]:
         path = f"/api/v1/namespaces/{self.namespace.name}/pods/{pod}:8080/proxy/metrics"
-        lines = self.namespace.kubectl("get", "--raw", path).splitlines()
+        lines = read(path).splitlines()
         samples = (line.rpartition(" ") for line in lines if not line.startswith("#"))
         return {series: float(value) for series, _, value in samples}
 

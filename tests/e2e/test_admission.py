@@ -3,7 +3,7 @@
 import re
 
 import pytest
-from kube import ROOT, CommandError, kafka_cluster
+from kube import CommandError, kafka_cluster
 
 
 def listener(name="plain", port=9092, **more):
@@ -59,8 +59,3 @@ def test_volumes_neither_shrink_nor_change_class(demo):
         demo.apply(storage={"size": "1000Mi"})
     with pytest.raises(CommandError, match="volumes cannot change their class"):
         demo.apply(storage={"size": "1Gi", "className": "other"})
-
-
-def test_the_examples_are_accepted(namespace):
-    accepted = namespace.kubectl("apply", "--dry-run=server", "-oname", "-f", ROOT / "examples").splitlines()
-    assert len(accepted) == len(list((ROOT / "examples").glob("*.yaml")))

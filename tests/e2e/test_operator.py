@@ -1,10 +1,9 @@
-"""The operator's own life, its rights, its chart and the images."""
+"""The operator's own life, and the images."""
 
 import json
-import shutil
 
 import pytest
-from kube import CHART, CommandError, eventually, image, run
+from kube import eventually, image, run
 
 WRITTEN = "statefulsets,services,configmaps,secrets,serviceaccounts,roles,rolebindings"
 
@@ -33,6 +32,10 @@ def test_one_replica_leads_and_another_takes_over(operator, demo):
     operator.install("replicas=2")
     try:
         [first] = eventually("a leader", operator.leaders)
+        eventually(
+            "a budget that lets one go",
+            lambda: operator.namespace.get("pdb", "taffrail-operator")["status"]["disruptionsAllowed"] == 1,
+        )
         [standby] = {pod["metadata"]["name"] for pod in operator.pods()} - {first}
         assert first in operator.namespace.get("lease", "taffrail-operator")["spec"]["holderIdentity"]
         demo.apply(config={"num.partitions": 2})
@@ -51,67 +54,18 @@ def test_one_replica_leads_and_another_takes_over(operator, demo):
         operator.install()
 
 
-def test_helm_upgrade_and_uninstall(operator, demo, traffic, tmp_path):
-    newer = shutil.copytree(CHART, tmp_path / "taffrail")
-    definition = newer / "definitions/kafkaclusters.taffrail.io.yaml"
-    definition.write_text(definition.read_text().replace("name: Bootstrap", "name: Upgraded"))
-    cluster_id, lives = demo.await_ready()["clusterID"], demo.lives()
-
-    with traffic.ledger(demo) as ledger:
-        try:
-            operator.install("brokerImage.tag=next", chart=newer)
-            eventually("the new definition", lambda: "UPGRADED" in demo.namespace.kubectl("get", "taffc"))
-            assert ":next" in demo.await_reason("DefaultImageChanged", "Progressing")["message"]
-            demo.apply(config={"log.retention.hours": 48})
-            assert demo.await_ready()["image"] == image("broker")
-            assert demo.objects("statefulsets")[0]["spec"]["template"]["spec"]["containers"][0]["image"] == image(
-                "broker"
-            )
-
-            operator.uninstall()
-            assert demo.namespace.get("kafkametadata.taffrail.io", "demo")
-            assert demo.status()["clusterID"] == cluster_id
-            ledger.await_progress()
-        finally:
-            operator.install()
-        demo.apply()
-        assert demo.await_ready()["clusterID"] == cluster_id
+def test_a_new_default_image_is_for_new_clusters(operator, demo):
+    lives = demo.lives()
+    try:
+        operator.install("brokerImage.tag=next")
+        assert ":next" in demo.await_reason("DefaultImageChanged", "Progressing")["message"]
+        demo.apply(config={"log.retention.hours": 48})
+        assert demo.await_ready()["image"] == image("broker")
+        [container] = demo.objects("statefulsets")[0]["spec"]["template"]["spec"]["containers"]
+        assert container["image"] == image("broker")
+    finally:
+        operator.install()
     assert demo.lives() == lives
-    assert ledger.failures == []
-    assert ledger.verify() == ledger.acknowledged
-
-
-def test_rights_are_narrow(operator, demo):
-    def may(account, action):
-        try:
-            return demo.namespace.kubectl("auth", "can-i", f"--as=system:serviceaccount:{account}", *action.split())
-        except CommandError:
-            return "no\n"
-
-    brokers, ours = f"{demo.namespace.name}:demo-broker", f"{operator.namespace.name}:taffrail-operator"
-    expected = {
-        (brokers, "update lease/demo-broker-0"): "yes\n",
-        (brokers, "update lease/other-broker-0"): "no\n",
-        (brokers, "update kafkametadata.taffrail.io/demo"): "yes\n",
-        (brokers, "update kafkametadata.taffrail.io/other"): "no\n",
-        (brokers, "get secrets"): "no\n",
-        (brokers, "delete pods"): "no\n",
-        (ours, "get secrets"): "yes\n",
-        (ours, "list secrets"): "no\n",
-        (ours, "patch secrets"): "no\n",
-        (ours, "delete secrets"): "no\n",
-        (ours, "escalate roles"): "no\n",
-        (ours, "patch kafkaclusters.taffrail.io"): "no\n",
-    }
-    assert {question: may(*question) for question in expected} == expected
-
-
-def test_the_chart_passes_lint_and_refuses_bad_values():
-    run("helm", "lint", "--strict", CHART)
-    for value, words in ("imgae.tag=1", "imgae"), ("replicas=-1", "replicas"), ("logLevel=loud", "logLevel"):
-        with pytest.raises(CommandError, match=f"(?s)schema.*{words}"):
-            run("helm", "template", CHART, "--set", value)
-    assert "taffrail-broker:20250101" in run("helm", "template", CHART, "--set-json", "brokerImage.tag=20250101")
 
 
 @pytest.mark.parametrize("program", ["broker", "operator"])

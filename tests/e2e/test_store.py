@@ -5,7 +5,7 @@ import subprocess
 from kube import ROOT
 
 
-def test_the_kubernetes_store_keeps_the_contract(operator):
+def test_the_kubernetes_store_keeps_the_contract():
     command = ["cargo", "test", "--locked", "--workspace", "--tests", "--", "--ignored", "the_kubernetes_store"]
     done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, timeout=900, check=False)
     assert done.returncode == 0, done.stdout + done.stderr

@@ -1,5 +1,6 @@
 """Kafka clients for a cluster in Kubernetes: directly, or through port-forwards where Services are out of reach."""
 
+import itertools
 import os
 import subprocess
 import threading
@@ -14,6 +15,8 @@ from kube import DEADLINE_S, Cluster, eventually
 from ledger import Ledger
 
 PARTITIONS = 3
+# The workers share one loopback device.
+ADDRESSES = (f"127.77.{os.environ.get('PYTEST_XDIST_WORKER', 'gw0')[2:]}.{number}" for number in itertools.count(1))
 
 
 class Forward(threading.Thread):
@@ -53,7 +56,7 @@ class Traffic:
     def _forward(self, namespace: str, service: str, ports: list[int]) -> None:
         host = f"{service}.{namespace}.svc"
         if host not in self._forwards:
-            address = f"127.77.0.{len(self._forwards) + 1}"
+            address = next(ADDRESSES)
             with Path(os.environ["E2E_HOSTS"]).open("a") as hosts:
                 hosts.write(f"\n{address} {host}\n")
             self._forwards[host] = Forward(namespace, service, address, ports)
