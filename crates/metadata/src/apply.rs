@@ -102,6 +102,14 @@ impl Image {
             Record::ReserveProducerIds { count } => {
                 self.next_producer_id = self.next_producer_id.saturating_add(*count);
             }
+            Record::Admit { broker } => self.admitted = *broker,
+            Record::Unregister { broker } => {
+                self.brokers.remove(broker);
+                self.broker_configs.remove(broker);
+                self.admitted.take_if(|admitted| admitted == broker);
+            }
+            Record::Balanced { racks } => self.balanced_racks = racks.clone(),
+            Record::RaiseFormatLevel { level } => self.format_level = self.format_level.max(*level),
         }
     }
 

@@ -4,7 +4,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use crate::BrokerEpoch;
+use crate::{BrokerEpoch, BrokerId};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Endpoint {
@@ -19,6 +19,26 @@ impl fmt::Display for Endpoint {
         } else {
             write!(f, "{}:{}", self.host, self.port)
         }
+    }
+}
+
+/// What a broker in a pod cannot find out by itself, and the operator tells it.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Site {
+    /// The node that this was worked out for.
+    pub node: String,
+    pub node_address: Option<String>,
+    pub rack: Option<String>,
+    /// The addresses for clients outside Kubernetes, by listener name.
+    pub listeners: BTreeMap<String, Endpoint>,
+    /// False while a listener has no address yet.
+    pub complete: bool,
+}
+
+impl Site {
+    /// The key of a broker's site in the cluster's ConfigMap. It has the version of the format.
+    pub fn key(broker: BrokerId) -> String {
+        format!("site-{broker}.v1.json")
     }
 }
 

@@ -33,6 +33,12 @@ pub struct Image {
     pub deletions: BTreeMap<BrokerId, BTreeSet<Deletion>>,
     pub last_broker_epoch: BrokerEpoch,
     pub next_producer_id: i64,
+    /// The broker that holds the gate (rule 23).
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub admitted: Option<BrokerId>,
+    /// What [`Self::racks`] was when the last rebalance ended.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub balanced_racks: BTreeMap<BrokerId, Option<String>>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -69,6 +75,8 @@ impl Image {
             deletions: BTreeMap::new(),
             last_broker_epoch: 0,
             next_producer_id: 0,
+            admitted: None,
+            balanced_racks: BTreeMap::new(),
         }
     }
 
@@ -120,6 +128,12 @@ impl Image {
             Some(count) => (0..).take(count as usize).collect(),
             None => self.brokers.keys().copied().collect(),
         }
+    }
+
+    /// The rack of each assignable broker.
+    pub fn racks(&self) -> BTreeMap<BrokerId, Option<String>> {
+        let rack = |id| self.brokers.get(&id).and_then(|broker| broker.registration.rack.clone());
+        self.assignable_brokers().into_iter().map(|id| (id, rack(id))).collect()
     }
 
     pub fn health(&self) -> Health {

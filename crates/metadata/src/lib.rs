@@ -4,6 +4,7 @@
 //! fails and gives the same image everywhere: what a record means is frozen for each format level.
 
 mod apply;
+mod balance;
 mod broker;
 pub mod config;
 mod ids;
@@ -15,7 +16,7 @@ mod record;
 mod refusal;
 mod topic;
 
-pub use broker::{Broker, BrokerState, Endpoint, Registration, Trust};
+pub use broker::{Broker, BrokerState, Endpoint, Registration, Site, Trust};
 pub use ids::{BrokerEpoch, BrokerId, BrokerList, PartitionId, TopicId, uuid_text};
 pub use image::{Deletion, Health, Image};
 pub use partition::{LogEnd, Partition, Reassignment, default_min_isr};

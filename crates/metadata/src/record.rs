@@ -1,3 +1,5 @@
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
 
 use crate::config::Configs;
@@ -90,6 +92,21 @@ pub enum Record {
     },
     ReserveProducerIds {
         count: i64,
+    },
+    /// Names the one broker that may be disrupted, or opens the gate again (rule 23).
+    Admit {
+        broker: Option<BrokerId>,
+    },
+    /// Forgets a broker that was removed, and opens the gate if it held it.
+    Unregister {
+        broker: BrokerId,
+    },
+    /// The replicas are spread over these brokers, in these racks.
+    Balanced {
+        racks: BTreeMap<BrokerId, Option<String>>,
+    },
+    RaiseFormatLevel {
+        level: u16,
     },
 }
 

@@ -3,7 +3,9 @@
 
 mod brokers;
 mod configs;
+mod gate;
 mod leadership;
+mod scaling;
 mod topics;
 
 pub use brokers::{
@@ -11,9 +13,14 @@ pub use brokers::{
     reserve_producer_ids, resign, stop, unfence,
 };
 pub use configs::{ConfigEdit, alter_broker_configs, alter_topic_configs, declare, declare_more};
+pub use gate::{Disruption, admit, check_volume_is_spare, has_caught_up, release, unregister};
 pub use leadership::{
     change_isr, confirm_synced, disown, elect_preferred, elect_unclean, hand_over, hand_over_all, reassign,
     recover_after_waiting, report_log_end,
+};
+pub use scaling::{
+    MAX_CONCURRENT_MOVES, check_topics_fit, partitions_to_move, raise_format_level, rebalance, resize,
+    set_replication_factor,
 };
 pub use topics::{Layout, add_partitions, create_topic, delete_topic};
 
