@@ -23,7 +23,7 @@ use crate::data_dir::DataDir;
 use crate::joining::join_cluster;
 use crate::metrics::Metrics;
 use crate::peer::{self, Peers, Secret};
-use crate::replica::{EngineHandle, Input};
+use crate::replica::{EngineHandle, Input, partition_id};
 use crate::settings::Settings;
 use crate::{clock, controller, group, net, vigil};
 
@@ -101,6 +101,7 @@ async fn register(plan: &mut Plan, metadata: &Metadata, incarnation: Uuid, recov
     let evidence = VolumeEvidence {
         incarnations: plan.data.identity().incarnations.clone(),
         shutdown_token: recovery.shutdown_token,
+        unusable: recovery.damaged.iter().map(|damage| partition_id(damage.id)).collect(),
     };
     let registration = Registration {
         incarnation,

@@ -18,7 +18,7 @@ use super::fetch_session::{Subscription, Wanted};
 use super::lookup::{LeaderHints, TopicRef, check_epoch};
 use super::offset_for_leader_epoch::end_of_epoch;
 use super::{Api, Call, Client, Pending, Start, encode};
-use crate::replica::{Hosted, Position, Serving, View, Watcher};
+use crate::replica::{Hosted, Input, Position, Serving, View, Watcher};
 
 pub(super) const API: Api = Api {
     key: FetchRequest::KEY,
@@ -205,7 +205,12 @@ fn respond(call: &Call, subscription: &mut Subscription, found: Vec<Found>) -> (
     let (mut files, mut hints, mut last_topic) = (Vec::new(), LeaderHints::new(call.broker()), None);
     for (wanted, mut found) in subscription.wanted.iter_mut().zip(found) {
         // A deletion wakes this fetch before the engine publishes the image that explains it.
-        if found.error != ErrorCode::NONE && found.id.is_some() {
+        if found.error != ErrorCode::NONE
+            && let Some(partition) = found.id
+        {
+            if found.error == ErrorCode::KAFKA_STORAGE_ERROR {
+                call.broker().engine.send(Input::Suspect { partition, offset: wanted.request.fetch_offset });
+            }
             found.error = wanted.topic.find(hints.image()).err().unwrap_or(found.error);
         }
         let marks = found.position.map_or((-1, -1), |position| (position.high_watermark, position.start_offset));

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 use taffrail_metadata::proposals::{self, Actor, Proposed};
-use taffrail_metadata::{BrokerId, BrokerList, Deletion, Image, LogEnd, PartitionId, Record};
+use taffrail_metadata::{BrokerId, BrokerList, Deletion, Harm, Image, LogEnd, PartitionId, Record};
 use taffrail_store::{Metadata, ProposeError};
 
 use super::Input;
@@ -15,7 +15,7 @@ pub enum Change {
     ConfirmSynced { partition: PartitionId, based_on_epoch: i32 },
     HandOver { partition: PartitionId, based_on_epoch: i32, to: BrokerId },
     ReportLogEnd { partition: PartitionId, leader_epoch: i32, end: LogEnd },
-    Disown(PartitionId),
+    Disown(PartitionId, Harm),
     ConfirmDeletions(Vec<Deletion>),
     Stop,
 }
@@ -36,7 +36,7 @@ impl Change {
                 proposals::report_log_end(image, me, *partition, *leader_epoch, *end)
             }
             Self::ConfirmDeletions(done) => proposals::confirm_deletions(image, me, done),
-            Self::Disown(partition) => proposals::disown(image, me, *partition),
+            Self::Disown(partition, harm) => proposals::disown(image, me, *partition, *harm),
             Self::Stop => proposals::stop(image, me),
         }
     }

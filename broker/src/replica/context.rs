@@ -52,7 +52,7 @@ pub(super) fn log_id(partition: PartitionId) -> LogId {
     LogId { topic: partition.topic, partition: partition.index }
 }
 
-pub(super) fn partition_id(log: LogId) -> PartitionId {
+pub fn partition_id(log: LogId) -> PartitionId {
     PartitionId { topic: log.topic, index: log.partition }
 }
 

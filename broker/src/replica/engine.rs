@@ -9,7 +9,7 @@ use taffrail_metadata::{Deletion, Image, PartitionId, TopicId};
 use taffrail_protocol::ErrorCode;
 use uuid::Uuid;
 
-use super::context::{Context, Settings, partition_id};
+use super::context::{Context, Settings, log_id, partition_id};
 use super::message::Offer;
 use super::partition::{RETRY_MS, Replica, Role};
 use super::{Acks, Change, Effect, HostedTopic, Input, Reply, SessionId, Trim, Write};
@@ -88,6 +88,7 @@ impl Engine {
         match input {
             Input::Image(image) if image.sequence > self.cx.image.sequence => self.apply_image(image),
             Input::Image(_) => {}
+            Input::Suspect { partition, offset } => self.cx.volume.suspect(log_id(partition), offset),
             Input::Write { writes, acks, timeout_ms, reply } => self.write(writes, acks, timeout_ms, reply),
             Input::Trim { trims, timeout_ms, reply } => self.trim(trims, timeout_ms, reply),
             Input::DescribeProducers { partition, reply } => {
@@ -222,7 +223,7 @@ impl Engine {
                     self.touched.insert(partition);
                 }
             }
-            Change::ReportLogEnd { partition, .. } | Change::Disown(partition) => {
+            Change::ReportLogEnd { partition, .. } | Change::Disown(partition, _) => {
                 if let Some(replica) = self.replicas.get_mut(&partition) {
                     replica.proposal_refused(&mut self.cx);
                 }

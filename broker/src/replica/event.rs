@@ -63,6 +63,11 @@ impl Outcome {
 
 pub enum Input {
     Image(Arc<Image>),
+    /// A read from this offset has failed, so the scrub should look there next.
+    Suspect {
+        partition: PartitionId,
+        offset: i64,
+    },
     Write {
         writes: Vec<Write>,
         acks: Acks,
@@ -139,6 +144,9 @@ pub struct ReadDone {
 
 impl ReadJob {
     pub fn run(self) -> ReadDone {
-        ReadDone { target: self.target, found: push::locate(&self, Wait::Block) }
+        // An unreadable sector must show here, for one partition. In the session it would end all their streams.
+        let warm = |slice: Slice| slice.warm().map(|()| slice);
+        let found = push::locate(&self, Wait::Block).and_then(|slice| Ok(slice.map(warm).transpose()?));
+        ReadDone { target: self.target, found }
     }
 }

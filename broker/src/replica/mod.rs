@@ -28,6 +28,7 @@ mod throttle;
 mod view;
 
 pub use change::{Change, submit};
+pub use context::partition_id;
 pub use engine::Engine;
 pub use event::{Acks, Direction, Effect, Input, Outcome, ReadDone, ReadJob, Reply, SessionId, Trim, Write};
 pub use handle::EngineHandle;

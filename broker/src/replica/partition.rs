@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use taffrail_log::Log;
 use taffrail_metadata::config::{Durability, TopicConfig};
-use taffrail_metadata::{LogEnd, Partition, PartitionId};
+use taffrail_metadata::{Harm, LogEnd, Partition, PartitionId};
 
 use super::context::{Context, log_id};
 use super::follower::Follower;
@@ -229,7 +229,7 @@ impl Replica {
             Role::Damaged(_) => {
                 local.publish(Serving::No, cx);
                 // The only copy still has more than any other.
-                if local.log(cx).is_usable() && !local.state.can_spare(cx.me.id, &cx.image) {
+                if local.log(cx).is_usable() && !local.state.can_spare(cx.me.id, Harm::Blemished, &cx.image) {
                     local.report_log_end(cx);
                 }
             }

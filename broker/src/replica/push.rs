@@ -221,7 +221,11 @@ impl Remote {
         let target = ReadTarget { partition: local.id, follower: self.broker, session, leader_epoch, from_offset };
         let max_bytes = max_bytes.min(MAX_SLICE_BYTES);
         let job = ReadJob { target, reader: local.view.reader.clone(), below_offset: log.end_offset(), max_bytes };
-        match (locate(&job, Wait::Never), cx.links.get_mut(&self.broker)) {
+        let found = match locate(&job, Wait::Never) {
+            Ok(Some(slice)) if !slice.is_cached() => Err(ReadError::WouldBlock),
+            found => found,
+        };
+        match (found, cx.links.get_mut(&self.broker)) {
             (Err(ReadError::WouldBlock), Some(link)) => {
                 link.reads += 1;
                 cx.effects.push(Effect::Read(job));

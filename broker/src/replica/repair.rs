@@ -3,6 +3,8 @@
 //! Its files are touched only once the image says that others hold the committed records, and even then they are
 //! kept until it is in sync again.
 
+use taffrail_metadata::Harm;
+
 use super::Change;
 use super::context::{Context, log_id};
 use super::follower::Follower;
@@ -25,6 +27,9 @@ impl Local {
             if let Err(error) = cx.volume.salvage(log_id(self.id), cx.now.wall_ms) {
                 cx.report(self.id, "salvage", &error);
             }
+        }
+        if let Err(error) = cx.volume.end_copying(log_id(self.id)) {
+            cx.report(self.id, "take over", &error);
         }
         self.log(cx).is_usable()
     }
@@ -65,8 +70,9 @@ impl Replica {
             |damaged: &Damaged| state.quorum.contains(&me) || damaged.last_acknowledging_epoch == state.leader_epoch;
         if !matches!(role, Role::Damaged(damaged) if !trusted(damaged)) {
             // A leader serves on until its successor is chosen, and for good if it has the only copy.
-            if state.can_spare(me, &cx.image) && local.disowning.is_due(id, cx) {
-                cx.changes.push(Change::Disown(id));
+            let harm = if local.log(cx).is_usable() { Harm::Blemished } else { Harm::Unusable };
+            if state.can_spare(me, harm, &cx.image) && local.disowning.is_due(id, cx) {
+                cx.changes.push(Change::Disown(id, harm));
             }
         } else if state.leader.is_some_and(|leader| leader != me) && local.disowning.is_due(id, cx) {
             tracing::warn!(partition = cx.image.partition_name(id), "setting the damaged log aside, to copy it afresh");

@@ -195,7 +195,8 @@ fn a_follower_starts_afresh_unless_it_is_sure_to_get_every_tombstone_for_its_val
     // The leader may purge between its offer and our answer.
     let Message::Append(plain) = append(2) else { unreachable!() };
     follower.receive(1, Message::Append(Append { marks: Marks { purged_below: 9, ..plain.marks }, ..plain }));
-    assert!(follower.end_offset() == 2 && matches!(follower.sent.last(), Some((_, Message::Rejoin { .. }))));
+    assert_eq!(follower.end_offset(), 2);
+    assert!(follower.sent.iter().any(|(_, message)| matches!(message, Message::Rejoin { .. })));
 }
 
 #[test]

@@ -40,7 +40,7 @@ pub(crate) struct Cursor<'a> {
     reading: Reading,
     position: u64,
     end: u64,
-    /// The offset after the last batch, for naming damage.
+    /// The offset after the last batch. The next one cannot end below it.
     offset: i64,
     last_batch_bytes: u64,
     window: Bytes,
@@ -64,6 +64,10 @@ impl<'a> Cursor<'a> {
         let located = Located { header, position };
         if located.end() > self.end {
             return Err(self.file.damage(position, self.offset, "the batch runs past the end of the segment").into());
+        }
+        // Otherwise a search would pass over the batch, and no reader would get it to check its checksum.
+        if matches!(self.reading, Reading::Headers(_)) && header.last_offset() < self.offset.max(header.base_offset()) {
+            return Err(self.file.damage(position, self.offset, "the batch's offsets go backwards").into());
         }
         (self.position, self.offset) = (located.end(), header.next_offset());
         self.last_batch_bytes = header.size_bytes() as u64;

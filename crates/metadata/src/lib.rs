@@ -19,7 +19,7 @@ mod topic;
 pub use broker::{Broker, BrokerState, Endpoint, Registration, Site, Trust};
 pub use ids::{BrokerEpoch, BrokerId, BrokerList, PartitionId, TopicId, uuid_text};
 pub use image::{Deletion, Health, Image};
-pub use partition::{LogEnd, Partition, Reassignment, default_min_isr};
+pub use partition::{Harm, LogEnd, Partition, Reassignment, default_min_isr};
 pub use record::{Election, Record, Stamp, Swap};
 pub use refusal::{Reason, Refusal};
 pub use topic::{OFFSETS_TOPIC, Topic, check_topic_name, is_internal_topic};

@@ -61,6 +61,14 @@ impl Reassignment {
     }
 }
 
+/// How badly a replica's log is damaged.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Harm {
+    /// All but some batches can be read.
+    Blemished,
+    Unusable,
+}
+
 /// What the rules need to know of the world around a partition.
 #[derive(Clone, Copy)]
 pub(crate) struct Surroundings<'a> {
@@ -122,10 +130,14 @@ impl Partition {
         })
     }
 
-    /// Whether the committed records are held without `broker`. A member of the quorum counts only while it runs,
-    /// since it may yet return on a restored volume.
-    pub fn can_spare(&self, broker: BrokerId, image: &Image) -> bool {
-        let holds = |id: BrokerId| self.isr.contains(&id) || (image.is_active(id) && !self.restored.contains(&id));
+    /// Whether the committed records are held without `broker`, whose copy is damaged. A member of the quorum counts
+    /// only while it runs, since it may yet return on a restored volume. One that may have lost its tail should first
+    /// copy that from a log which can still be read.
+    pub fn can_spare(&self, broker: BrokerId, harm: Harm, image: &Image) -> bool {
+        let is_whole = |id| harm == Harm::Unusable || !self.doubted.contains(&id) || self.eligible.contains(&id);
+        let holds = |id: BrokerId| {
+            self.isr.contains(&id) || (image.is_active(id) && !self.restored.contains(&id) && is_whole(id))
+        };
         self.quorum.iter().any(|id| *id != broker && holds(*id))
     }
 

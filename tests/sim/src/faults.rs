@@ -220,16 +220,19 @@ impl World {
         self.for_a_while(Fault::FullDisk(broker));
     }
 
-    /// Flips a byte that a checksum covers. Only once in a history: damage lasts until a scrub comes by.
+    /// Flips a byte in any batch. Only once in a history: damage lasts until a scrub comes by.
     fn damage(&mut self, broker: BrokerId) {
-        const FIRST_CHECKED_BYTE: u64 = 17;
         let drive = self.machine(broker).drive.clone();
         let mut segments = drive.paths();
         segments.retain(|path| path.extension().is_some_and(|extension| extension == "log"));
         if self.ledger.damaged.is_empty()
             && self.ledger.losses.is_empty()
             && let Some(segment) = self.rng.choice(segments)
-            && drive.disk.corrupt(&segment, self.rng.u64(FIRST_CHECKED_BYTE..61)).is_ok()
+            && let Some(batch) = self.rng.choice(drive.batches_in(&segment))
+            // Its length, or else anything from the magic byte on: nothing can check an offset or an epoch by itself.
+            && let Some(byte) = self.rng.choice([8..12, 16..61, 16..61, 61..batch.end - batch.start])
+            && !byte.is_empty()
+            && drive.disk.corrupt(&segment, batch.start + self.rng.u64(byte)).is_ok()
         {
             tracing::info!(?segment, "damaged");
             self.ledger.damaged.insert(broker);

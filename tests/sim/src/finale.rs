@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use taffrail_metadata::{BrokerId, PartitionId, proposals};
+use taffrail_metadata::{BrokerId, Harm, PartitionId, proposals};
 
 use crate::ledger::Identity;
 use crate::process::Process;
@@ -106,7 +106,7 @@ impl World {
         let alone = self
             .image()
             .partition(id)
-            .and_then(|state| state.leader.filter(|leader| !state.can_spare(*leader, &self.image())));
+            .and_then(|state| state.leader.filter(|leader| !state.can_spare(*leader, Harm::Blemished, &self.image())));
         self.ledger.history(id).forfeit.is_some() && alone.is_some_and(|leader| self.shows_damage(leader, id))
     }
 

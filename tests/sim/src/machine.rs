@@ -1,10 +1,12 @@
 //! What outlives a process: its volume, and the state of the machine around it.
 
 use std::io;
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use taffrail_log::{Disk, SimDisk};
+use taffrail_protocol::batch::Batch;
 use taffrail_store::{Link, MemoryCopy};
 use uuid::Uuid;
 
@@ -51,6 +53,24 @@ impl Drive {
         paths
     }
 
+    /// Where the whole batches of a segment lie.
+    pub fn batches_in(&self, segment: &Path) -> Vec<Range<u64>> {
+        let batches = Batch::split(self.read(segment).unwrap_or_default().into()).map_while(Result::ok);
+        let mut end = 0;
+        let place = |batch: Batch| {
+            end += batch.size_bytes() as u64;
+            end - batch.size_bytes() as u64..end
+        };
+        batches.map(place).collect()
+    }
+
+    fn read(&self, path: &Path) -> io::Result<Vec<u8>> {
+        let file = self.disk.open(path)?;
+        let mut bytes = vec![0; file.size_bytes()? as usize];
+        file.read_at(0, &mut bytes)?;
+        Ok(bytes)
+    }
+
     /// A copy as of this moment, like a snapshot of the volume.
     pub fn snapshot(&self, seed: u64) -> io::Result<Self> {
         let disk = SimDisk::new(seed);
@@ -58,11 +78,8 @@ impl Drive {
             if self.disk.list(&path).is_ok() {
                 disk.create_dir(&path)?;
             } else {
-                let source = self.disk.open(&path)?;
-                let mut bytes = vec![0; source.size_bytes()? as usize];
-                source.read_at(0, &mut bytes)?;
                 let file = disk.create(&path)?;
-                file.write_at(0, &bytes)?;
+                file.write_at(0, &self.read(&path)?)?;
                 file.sync()?;
             }
             disk.sync_dir(path.parent().unwrap_or(Path::new("/")))?;

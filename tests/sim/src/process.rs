@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use taffrail_broker::clock::Now;
 use taffrail_broker::controller::{Controller, run_duties};
-use taffrail_broker::replica::{Effect, Engine, Hosted, Input, ReadJob, submit};
+use taffrail_broker::replica::{Effect, Engine, Hosted, Input, ReadJob, partition_id, submit};
 use taffrail_log::{Chore, SyncJob, Volume, VolumeOptions};
 use taffrail_metadata::proposals::{self, Actor, Proposed, VolumeEvidence};
 use taffrail_metadata::{BrokerId, BrokerState, Endpoint, FORMAT_LEVEL, Image, PartitionId, Registration};
@@ -129,8 +129,11 @@ impl World {
         }
         let (pid, incarnation, seed) = (self.new_id() as Pid, self.new_uuid(), self.rng.u64(..));
         tracing::info!(broker, pid, clean = recovery.shutdown_token.is_some(), "starting");
-        let evidence =
-            VolumeEvidence { incarnations: drive.incarnations.clone(), shutdown_token: recovery.shutdown_token };
+        let evidence = VolumeEvidence {
+            incarnations: drive.incarnations.clone(),
+            shutdown_token: recovery.shutdown_token,
+            unusable: recovery.damaged.iter().map(|damage| partition_id(damage.id)).collect(),
+        };
         self.machine(broker).drive.incarnations.push(incarnation);
         let registration = Registration {
             incarnation,

@@ -107,6 +107,20 @@ impl Volume {
         Ok(())
     }
 
+    /// For a log that begins to lead. If it is a partial copy or was salvaged, new records are about to take offsets
+    /// below its [`purged_below`](crate::Log::purged_below), where removing their tombstones would leave no trace.
+    /// So that is lowered to the end, durably. Blocks, in that case alone.
+    pub fn end_copying(&mut self, id: LogId) -> Result<()> {
+        if self.log(id).is_none_or(|log| log.purged_below() <= log.end_offset()) {
+            return Ok(());
+        }
+        let (generation, catalog) = (self.new_generation(), self.catalog.clone());
+        let log = self.change(id).ok_or(Error::UnknownLog(id))?;
+        let end_offset = log.end_offset();
+        let before = std::mem::replace(&mut log.contents.cleaning.purged_below, end_offset);
+        log.truncate(end_offset, generation, &catalog).inspect_err(|_| log.contents.cleaning.purged_below = before)
+    }
+
     /// Makes the log's directory trash, and shows its readers `view`.
     fn discard(&mut self, id: LogId, view: View) -> Result<()> {
         let log = self.logs.get(&id).ok_or(Error::UnknownLog(id))?;

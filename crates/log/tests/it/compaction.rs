@@ -99,6 +99,11 @@ fn a_log_remembers_how_far_its_tombstones_or_those_of_its_source_are_gone() {
         (stored(&bench), bench.log(A).purged_below(), bench.log(B).purged_below()),
         ("1:b=1 3:c=1".into(), 3, 7)
     );
+    bench.put(B, sized(1));
+    [A, B].into_iter().for_each(|id| bench.volume().end_copying(id).unwrap());
+    disk.cut_power();
+    bench.open();
+    assert_eq!((bench.log(A).purged_below(), bench.log(B).purged_below(), bench.log(B).end_offset()), (3, 1, 1));
 }
 
 #[test]

@@ -62,6 +62,21 @@ fn damage_to_the_last_synced_batch_is_no_torn_tail_after_a_power_cut_even_if_the
 }
 
 #[test]
+fn a_read_never_passes_over_a_batch_whose_offsets_are_damaged() {
+    // The sign of the base offset and of the last offset's delta, and a base offset that is too low.
+    for (byte, value) in [(0, 0xff), (23, 0xff), (7, 0)] {
+        let (mut bench, disk) = written(10);
+        bench.open();
+        bench.close();
+        let position = sized(10).size_bytes() as u64;
+        disk.open(&bench.file(A, 0, "log")).unwrap().write_at(position + byte, &[value]).unwrap();
+        bench.open();
+        let read = bench.log(A).reader().slice(1, 3, 1 << 20, FirstBatch::Always, Wait::Block);
+        assert!(matches!(&read, Err(ReadError::Damaged(damage)) if damage.position == position), "{byte}: {read:?}");
+    }
+}
+
+#[test]
 fn a_wrong_offset_that_happens_to_reach_the_synced_offset_is_damage() {
     let (mut bench, disk) = written(70_000);
     disk.open(&bench.file(A, 0, "log")).unwrap().write_at(sized(70_000).size_bytes() as u64 + 7, &[2]).unwrap();

@@ -4,7 +4,8 @@ use uuid::Uuid;
 
 use super::Proposed;
 use crate::{
-    Broker, BrokerEpoch, BrokerId, BrokerState, Deletion, Image, Reason, Record, Refusal, Registration, Trust,
+    Broker, BrokerEpoch, BrokerId, BrokerState, Deletion, Harm, Image, PartitionId, Reason, Record, Refusal,
+    Registration, Trust,
 };
 
 /// How many producer ids a broker takes with one swap.
@@ -46,6 +47,8 @@ pub struct VolumeEvidence {
     pub incarnations: Vec<Uuid>,
     /// Set if a process shut down cleanly and recovery cut nothing.
     pub shutdown_token: Option<Uuid>,
+    /// The logs that could not be opened.
+    pub unusable: Vec<PartitionId>,
 }
 
 pub fn register(image: &Image, broker: BrokerId, registration: &Registration, evidence: &VolumeEvidence) -> Proposed {
@@ -65,7 +68,17 @@ pub fn register(image: &Image, broker: BrokerId, registration: &Registration, ev
         }
         _ => Trust::Blank,
     };
-    Ok(vec![Record::Register { broker, registration: Box::new(registration.clone()), trust }])
+    // In the same swap, or a replica that still serves could be given up for one of these.
+    let is_spared = |id: &&PartitionId| {
+        image
+            .partition(**id)
+            .is_some_and(|p| p.replicas.contains(&broker) && p.can_spare(broker, Harm::Unusable, image))
+    };
+    let disowned = evidence.unusable.iter().filter(is_spared).map(|&partition| Record::Disown { partition, broker });
+    Ok([Record::Register { broker, registration: Box::new(registration.clone()), trust }]
+        .into_iter()
+        .chain(disowned)
+        .collect())
 }
 
 /// Fences a process whose Lease ran out. `false_fences` is its count as of the Lease's last renewal: if it has

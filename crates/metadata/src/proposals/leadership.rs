@@ -2,7 +2,7 @@
 
 use super::{Actor, Proposed, check_replicas};
 use crate::config::Durability;
-use crate::{BrokerId, BrokerList, Election, Image, LogEnd, Partition, PartitionId, Reason, Record, Refusal};
+use crate::{BrokerId, BrokerList, Election, Harm, Image, LogEnd, Partition, PartitionId, Reason, Record, Refusal};
 
 fn find(image: &Image, id: PartitionId) -> Result<&Partition, Refusal> {
     image.partition(id).ok_or_else(|| Reason::UnknownTopicOrPartition.because("there is no such partition"))
@@ -66,10 +66,10 @@ pub fn hand_over_all(image: &Image, leader: Actor) -> Proposed {
 }
 
 /// A replica that is damaged stops counting as a copy, unless it is the only one that could lead.
-pub fn disown(image: &Image, actor: Actor, id: PartitionId) -> Proposed {
+pub fn disown(image: &Image, actor: Actor, id: PartitionId, harm: Harm) -> Proposed {
     actor.current(image)?;
     let partition = find(image, id)?;
-    if !partition.can_spare(actor.id, image) {
+    if !partition.can_spare(actor.id, harm, image) {
         return Err(Reason::NoEligibleLeader.because("no other replica holds the committed records"));
     }
     Ok(vec![Record::Disown { partition: id, broker: actor.id }])

@@ -12,6 +12,8 @@ pub const PARTITION: PartitionId = PartitionId { topic: Uuid::from_u128(7), inde
 pub enum Restart {
     Clean,
     Crashed,
+    /// With a log that cannot be opened.
+    Damaged,
     RolledBack,
     OnAnotherClaim,
     Wiped,
@@ -66,6 +68,7 @@ impl Cluster {
         let evidence = VolumeEvidence {
             incarnations: last.filter(|_| !matches!(how, Restart::RolledBack)).into_iter().collect(),
             shutdown_token: last.filter(|_| matches!(how, Restart::Clean | Restart::OnAnotherClaim)),
+            unusable: matches!(how, Restart::Damaged).then_some(PARTITION).into_iter().collect(),
         };
         let registration = Registration {
             incarnation: self.uuid(),

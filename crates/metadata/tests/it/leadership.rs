@@ -1,6 +1,6 @@
 //! Rules 10 and 16 to 19.
 
-use taffrail_metadata::{Reason, Record, proposals};
+use taffrail_metadata::{Harm, Reason, Record, proposals};
 
 use crate::cluster::{Cluster, PARTITION, Restart};
 
@@ -152,9 +152,12 @@ fn blank_volumes_lead_only_when_a_person_asks_and_then_the_best_log_does() {
 fn a_damaged_copy_is_given_up_unless_it_is_the_last() {
     let mut cluster = Cluster::with_partition(&[0, 1]);
     let (first, second) = (cluster.actor(0), cluster.actor(1));
-    cluster.run(|image| proposals::disown(image, first, PARTITION)).unwrap();
+    cluster.run(|image| proposals::disown(image, first, PARTITION, Harm::Blemished)).unwrap();
     assert_eq!((cluster.state().leader, &cluster.state().quorum[..]), (Some(1), &[1][..]));
-    assert_eq!(cluster.run(|image| proposals::disown(image, second, PARTITION)), Err(Reason::NoEligibleLeader));
+    assert_eq!(
+        cluster.run(|image| proposals::disown(image, second, PARTITION, Harm::Blemished)),
+        Err(Reason::NoEligibleLeader)
+    );
 }
 
 #[test]
@@ -164,7 +167,27 @@ fn a_damaged_copy_gives_way_only_to_one_that_runs_and_was_not_restored() {
         cluster.restart(1, Restart::Crashed);
         other.into_iter().for_each(|how| cluster.restart(2, how));
         let damaged = cluster.actor(1);
-        assert_eq!(cluster.run(|image| proposals::disown(image, damaged, PARTITION)).is_ok(), spared);
+        assert_eq!(cluster.run(|image| proposals::disown(image, damaged, PARTITION, Harm::Blemished)).is_ok(), spared);
+    }
+}
+
+#[test]
+fn a_copy_that_still_serves_is_not_given_up_for_one_that_may_have_less() {
+    let cases = [
+        ("Disk", Restart::Crashed, Harm::Blemished, true),
+        ("Disk", Restart::Damaged, Harm::Blemished, false),
+        ("Replicated", Restart::Crashed, Harm::Blemished, false),
+        ("Replicated", Restart::Clean, Harm::Blemished, true),
+        ("Replicated", Restart::Crashed, Harm::Unusable, true),
+    ];
+    for (number, (durability, other, harm, is_spared)) in cases.into_iter().enumerate() {
+        let mut cluster = Cluster::with_partition(&[0, 1, 2]);
+        cluster.set("durability", durability);
+        cluster.fence(&[2, 1]);
+        cluster.restart(1, other);
+        let leader = cluster.actor(0);
+        let outcome = cluster.run(|image| proposals::disown(image, leader, PARTITION, harm));
+        assert_eq!(outcome.is_ok(), is_spared, "case {number}");
     }
 }
 
