@@ -3,15 +3,17 @@ HOST := $(shell rustc --print host-tuple)
 TARGET_DIR := $(or $(CARGO_TARGET_DIR),target)
 RELEASE := $(TARGET_DIR)/$(HOST)/release
 VENV := .cache/venv/bin
+# How many files of client tests run side by side. They mostly wait.
+WORKERS ?= 3
 SHELL_SCRIPTS := .ci/run tests/clients/fetch-clients tests/e2e/run tests/e2e/kube-sandbox
 export TAFFRAIL_BROKER ?= $(TARGET_DIR)/debug/taffrail-broker
 
-.PHONY: test clients lint e2e release bench bench-failover test-java sim soak mutants
+.PHONY: test clients lint e2e release bench bench-failover bench-operator generate test-java sim soak mutants
 
 ## Every test that needs no Kubernetes. Needs no root.
 test: clients
 	cargo test --locked --workspace
-	$(VENV)/python -m pytest -q
+	$(VENV)/python -m pytest -q --numprocesses $(WORKERS)
 
 clients:
 	tests/clients/fetch-clients
@@ -37,6 +39,11 @@ test-java: clients
 	cargo build --locked --workspace
 	$(VENV)/python -m pytest -q -m java $(foreach jar,$(JAR),--kafka-jar=$(jar))
 
+## The CRDs and docs/reference.md, from the operator's types and the chart's values.
+generate:
+	cargo run -q --locked -p taffrail-operator -- crds crds charts/taffrail/definitions
+	REGENERATE=1 cargo test -q --locked -p taffrail-operator --test it reference
+
 release:
 	RUSTFLAGS='-C target-feature=+crt-static' cargo build --release --locked --workspace --target $(HOST)
 
@@ -54,3 +61,7 @@ mutants:
 
 bench-failover: release clients
 	TAFFRAIL_BROKER=$(RELEASE)/taffrail-broker $(VENV)/python bench/failover.py $(ARGS)
+
+## On the sandbox, which needs root.
+bench-operator: clients
+	E2E_WORKERS=0 tests/e2e/run -q -s -m bench tests/e2e/test_footprint.py

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures::future::join_all;
+use futures::future::{join, join_all};
 use kube::Client;
 use taffrail_store::{Elector, KubeStore, LeaseName};
 
@@ -11,6 +11,7 @@ use crate::controller;
 use crate::names::OPERATOR;
 use crate::scope::Scope;
 use crate::telemetry::Metrics;
+use crate::topic::Topics;
 
 /// Longer than a broker's: no client waits for the operator, and each renewal is a write to etcd.
 const LEASE_DURATION: Duration = Duration::from_secs(15);
@@ -33,20 +34,23 @@ pub async fn run(client: Client, options: Options, metrics: Arc<Metrics>, stop: 
     let mut leading = elector.is_leader();
     let reconcile =
         |scope| controller::run(client.clone(), scope, default_image.clone(), instance.clone(), metrics.clone());
+    let topics: Vec<_> = scopes.iter().map(|scope| Topics::new(&client, scope, &metrics, &instance)).collect();
     let serve = async {
         // Losing the Lease only sends us back to wait: exiting would turn an API outage into a crash loop.
         while leading.wait_for(|leads| *leads).await.is_ok() {
             metrics.leader.set(1);
             tokio::select! {
                 _ = leading.wait_for(|leads| !leads) => {}
-                _ = join_all(scopes.iter().map(reconcile)) => {}
+                _ = join(join_all(scopes.iter().map(reconcile)), join_all(topics.iter().map(Topics::reconcile))) => {}
             }
             metrics.leader.set(0);
             metrics.cluster_ready.reset();
+            metrics.topics.reset();
         }
     };
     tokio::select! {
         () = serve => {}
+        _ = join_all(topics.iter().map(Topics::watch)) => {}
         () = stop => {}
     }
     if let Err(error) = elector.release().await {

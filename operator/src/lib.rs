@@ -13,6 +13,7 @@ mod events;
 mod head;
 mod kind;
 pub mod leader;
+mod lean;
 mod names;
 mod observe;
 mod plan;
@@ -21,6 +22,7 @@ mod status;
 pub mod telemetry;
 #[cfg(test)]
 mod testing;
+mod topic;
 mod validate;
 
 fn clip(text: &str, max_chars: usize) -> String {

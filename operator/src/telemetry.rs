@@ -17,6 +17,8 @@ pub struct Metrics {
     pub reconciles: IntCounterVec,
     pub reconcile_seconds: Histogram,
     pub cluster_ready: IntGaugeVec,
+    pub topic_passes: IntCounterVec,
+    pub topics: IntGaugeVec,
     writes: IntCounterVec,
 }
 
@@ -29,15 +31,31 @@ impl Metrics {
         let reconciles = Opts::new("reconciles_total", "Passes over one KafkaCluster.");
         let seconds = HistogramOpts::new("reconcile_duration_seconds", "How long a pass takes.");
         let ready = Opts::new("cluster_ready", "1 if the KafkaCluster's Ready condition is true.");
+        let topic_passes = Opts::new("topic_passes_total", "Passes over all the KafkaTopics of one cluster.");
+        let topics = Opts::new("topics", "KafkaTopics, by their Ready condition.");
         let writes = Opts::new("writes_total", "Writes sent to the API server, Events and our own Lease aside.");
         Ok(Self {
             leader: add(&registry, IntGauge::new("leader", "1 in the replica that holds the Lease.")?)?,
             reconciles: add(&registry, IntCounterVec::new(reconciles, &["result"])?)?,
             reconcile_seconds: add(&registry, Histogram::with_opts(seconds)?)?,
             cluster_ready: add(&registry, IntGaugeVec::new(ready, &["cluster_namespace", "cluster_name"])?)?,
+            topic_passes: add(&registry, IntCounterVec::new(topic_passes, &["result"])?)?,
+            topics: add(&registry, IntGaugeVec::new(topics, &["cluster_namespace", "cluster_name", "ready"])?)?,
             writes: add(&registry, IntCounterVec::new(writes, &["kind"])?)?,
             registry,
         })
+    }
+
+    pub fn count_topics(&self, namespace: &str, cluster: &str, ready: usize, not_ready: usize) {
+        self.topics.with_label_values(&[namespace, cluster, "true"]).set(ready as i64);
+        self.topics.with_label_values(&[namespace, cluster, "false"]).set(not_ready as i64);
+    }
+
+    pub fn forget_topics(&self, namespace: &str, cluster: &str) {
+        for ready in ["true", "false"] {
+            // An error means that there was no such series.
+            let _ = self.topics.remove_label_values(&[namespace, cluster, ready]);
+        }
     }
 
     pub fn count_write(&self, kind: &str) {

@@ -16,6 +16,8 @@ from traffic import Traffic
 DEFINITIONS = [path.stem for path in sorted((ROOT / "crds").glob("*.yaml"))]
 ALONE = os.environ.get("E2E_PHASE") == "alone"
 SCOPE = "session" if ALONE else "module"
+# They start last, so that no worker is left with a slow file when the others have finished.
+QUICK_FILES = {"test_admission.py", "test_examples.py", "test_footprint.py", "test_store.py"}
 ONLY_ON_REQUEST = {"bench", "drill"}
 NEED_THE_WHOLE_CLUSTER = {"alone", "sandbox", *ONLY_ON_REQUEST}
 
@@ -23,14 +25,14 @@ NEED_THE_WHOLE_CLUSTER = {"alone", "sandbox", *ONLY_ON_REQUEST}
 def pytest_collection_modifyitems(config, items):
     left_out = ONLY_ON_REQUEST - set(re.findall(r"\w+", config.option.markexpr))
     if "E2E_SANDBOX" not in os.environ:
-        left_out.add("sandbox")
+        left_out |= {"sandbox", "audited"}
 
     def wanted(item):
         marks = {mark.name for mark in item.iter_markers()}
         return not marks & left_out and bool(marks & NEED_THE_WHOLE_CLUSTER) == ALONE
 
     config.hook.pytest_deselected(items=[item for item in items if not wanted(item)])
-    items[:] = filter(wanted, items)
+    items[:] = sorted(filter(wanted, items), key=lambda item: item.path.name in QUICK_FILES)
 
 
 @pytest.hookimpl(wrapper=True)
@@ -76,7 +78,7 @@ def operator(bare_namespace):
             await_definitions()
         yield operator
     finally:
-        operator.uninstall()
+        operator.uninstall_later()
         own.delete()
 
 

@@ -110,9 +110,9 @@ class Namespace:
 
     def items(self, kinds: str, *flags: str) -> list[Json]:
         """Like `kubectl get KINDS FLAGS`."""
-        options = {SELECTORS.get(name): value for name, _, value in (flag.partition("=") for flag in flags)}
+        options = {SELECTORS.get(name, ""): value for name, _, value in (flag.partition("=") for flag in flags)}
         items: list[Json] = []
-        if None in options or "" in options.values() or {"all", "taffrail"} & set(kinds.split(",")):
+        if "" in {*options, *options.values()} or {"all", "taffrail"} & set(kinds.split(",")):
             items += json.loads(self.kubectl("get", kinds, "-ojson", *flags))["items"]
             return items
         for kind in kinds.split(","):
@@ -138,8 +138,12 @@ class Operator:
         self.namespace.kubectl("rollout", "status", "deployment/taffrail-operator", f"--timeout={DEADLINE_S}s")
         eventually("the earlier operator pods to go", lambda: all(map(is_ready, self.pods())))
 
-    def uninstall(self) -> None:
+    def uninstall_later(self) -> None:
+        """Does not wait for the pods to go."""
         run("helm", "uninstall", "taffrail", "--namespace", self.namespace.name, "--ignore-not-found")
+
+    def uninstall(self) -> None:
+        self.uninstall_later()
         eventually("the operator to go", lambda: not self.pods())
 
     def pods(self) -> list[Json]:

@@ -79,6 +79,7 @@ def test_rights_are_narrow(operator, demo):
         (here, ours, "delete secrets"): False,
         (here, ours, "escalate roles"): False,
         (here, ours, "patch kafkaclusters.taffrail.io"): False,
+        (here, ours, "patch kafkatopics.taffrail.io"): False,
         (here, ours, "get nodes"): True,
         (here, ours, "list nodes"): False,
         (own, ours, "update lease/taffrail-operator"): True,

@@ -10,10 +10,9 @@
 - apiGroups: [taffrail.io]
   resources: [kafkaclusters/finalizers]
   verbs: [update]
-# The only change to a KafkaTopic is its finalizer.
 - apiGroups: [taffrail.io]
   resources: [kafkatopics]
-  verbs: [get, list, watch, patch]
+  verbs: [list, watch]
 - apiGroups: [taffrail.io]
   resources: [kafkatopics/status]
   verbs: [patch]
