@@ -14,6 +14,8 @@ QUICK_GROUPS = {
     "offsets.topic.num.partitions": 6,
 }
 LOG_LINES = 40
+# They start first, so that no worker is left with one when the others have finished.
+SLOW_FILES = {"test_broker_failures.py", "test_groups.py", "test_partitions.py", "test_scenario.py"}
 
 
 def pytest_addoption(parser):
@@ -22,6 +24,7 @@ def pytest_addoption(parser):
 
 
 def pytest_collection_modifyitems(config, items):
+    items.sort(key=lambda item: item.path.name not in SLOW_FILES)
     if config.getoption("--kafka-jar") is None:
         config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker("java")])
         items[:] = [item for item in items if not item.get_closest_marker("java")]
@@ -29,7 +32,7 @@ def pytest_collection_modifyitems(config, items):
 
 @pytest.fixture(scope="session")
 def cluster(tmp_path_factory):
-    """Three brokers that stay up for the whole run."""
+    """Three brokers that stay up for the whole run. Each worker has its own."""
     shared = Cluster(tmp_path_factory.mktemp("shared"), settings=QUICK_GROUPS)
     try:
         shared.start()
