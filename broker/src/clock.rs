@@ -3,13 +3,7 @@
 use std::sync::LazyLock;
 use std::time::{Instant, SystemTime, UNIX_EPOCH};
 
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Now {
-    /// For deadlines. It starts anywhere, and never goes back.
-    pub monotonic_ms: u64,
-    /// For what is stored or shown to clients.
-    pub wall_ms: i64,
-}
+pub use taffrail_group::Now;
 
 pub fn now() -> Now {
     static START: LazyLock<Instant> = LazyLock::new(Instant::now);

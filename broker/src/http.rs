@@ -32,7 +32,7 @@ async fn ready(State(started): State<Started>) -> impl IntoResponse {
 }
 
 async fn metrics(State(started): State<Started>) -> impl IntoResponse {
-    let text = started.get().map(|broker| broker.metrics.render(broker.me.id, &broker.hosted().image)).transpose();
+    let text = started.get().map(|broker| broker.metrics.render(broker.me.id, &broker.hosted())).transpose();
     match text {
         Ok(text) => Ok(([(CONTENT_TYPE, prometheus::TEXT_FORMAT)], text.unwrap_or_default())),
         Err(error) => Err((StatusCode::INTERNAL_SERVER_ERROR, error.to_string())),

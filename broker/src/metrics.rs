@@ -1,10 +1,15 @@
 //! One broker's Prometheus metrics.
 
 use prometheus::core::Collector;
-use prometheus::{IntCounter, IntCounterVec, IntGauge, Opts, Registry, TextEncoder};
-use taffrail_metadata::{BrokerId, Image};
+use prometheus::{Gauge, IntCounter, IntCounterVec, IntGauge, Opts, Registry, TextEncoder};
+use taffrail_metadata::BrokerId;
 
 use crate::api::APIS;
+use crate::clock;
+use crate::replica::Hosted;
+
+/// What Kafka adds to `transaction.max.timeout.ms` before it calls a transaction late.
+const LATE_MARGIN_MS: i64 = 300_000;
 
 pub struct Metrics {
     registry: Registry,
@@ -17,6 +22,8 @@ pub struct Metrics {
     under_replicated: IntGauge,
     under_min_isr: IntGauge,
     image_sequence: IntGauge,
+    oldest_transaction: Gauge,
+    late_transactions: IntGauge,
 }
 
 /// Counts a connection for as long as it lives.
@@ -64,6 +71,17 @@ impl Metrics {
                 "Partitions that this broker leads with fewer in-sync replicas than min.insync.replicas.",
             )?,
             image_sequence: gauge("taffrail_metadata_sequence", "The number of the image that this broker acts on.")?,
+            oldest_transaction: register(
+                &registry,
+                Gauge::new(
+                    "taffrail_oldest_open_transaction_age_seconds",
+                    "The age of the oldest transaction that is open in a partition which this broker leads, or 0.",
+                ),
+            )?,
+            late_transactions: gauge(
+                "kafka_server_replicamanager_partitionswithlatetransactionscount",
+                "Partitions that this broker leads with a transaction open 5 minutes past transaction.max.timeout.ms.",
+            )?,
             registry,
         })
     }
@@ -81,7 +99,15 @@ impl Metrics {
         self.controller.set(is_controller.into());
     }
 
-    pub fn render(&self, me: BrokerId, image: &Image) -> prometheus::Result<String> {
+    pub fn render(&self, me: BrokerId, hosted: &Hosted) -> prometheus::Result<String> {
+        let (image, now_ms) = (&hosted.image, clock::wall_ms());
+        let positions =
+            hosted.topics.values().flat_map(|topic| topic.views.iter().flatten()).map(|view| view.position());
+        let open_since_ms = positions.filter(|position| position.leads()).filter_map(|position| position.open_since_ms);
+        let ages_ms: Vec<i64> = open_since_ms.map(|since_ms| now_ms.saturating_sub(since_ms)).collect();
+        let late_ms = image.number("transaction.max.timeout.ms") + LATE_MARGIN_MS;
+        self.oldest_transaction.set(ages_ms.iter().copied().fold(0, i64::max) as f64 / 1000.0);
+        self.late_transactions.set(ages_ms.iter().filter(|age_ms| **age_ms > late_ms).count() as i64);
         let led = image.health_of(|partition| partition.leader == Some(me));
         self.leaders.set(image.partitions().filter(|(_, partition)| partition.leader == Some(me)).count() as i64);
         self.under_replicated.set(led.under_replicated as i64);

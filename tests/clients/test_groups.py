@@ -246,10 +246,8 @@ def test_other_brokers_and_other_key_types_are_refused(cluster, group):
     other = cluster.brokers[(coordinator_of(group).id + 1) % 3]
     assert raw_commit(other, group, "any", 1) == KafkaError.NOT_COORDINATOR
     assert raw_fetch(other, group, "any") == (-1, KafkaError.NOT_COORDINATOR)
-    response = exchange(other, FIND_COORDINATOR, 1, text("transactional-id") + b"\x01")
-    assert response[4:].startswith(
-        struct.pack(">h", KafkaError.UNSUPPORTED_VERSION) + text("transactions are not supported")
-    )
+    response = exchange(other, FIND_COORDINATOR, 1, text("share-group") + b"\x02")
+    assert response[4:].startswith(struct.pack(">h", KafkaError.INVALID_REQUEST))
 
 
 def test_limits_and_expiry(start_cluster):

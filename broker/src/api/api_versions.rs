@@ -1,8 +1,14 @@
 use futures::FutureExt;
 use taffrail_protocol::ErrorCode;
-use taffrail_protocol::messages::api_versions::{ApiVersion, ApiVersionsRequest, ApiVersionsResponse};
+use taffrail_protocol::messages::api_versions::{
+    ApiVersion, ApiVersionsRequest, ApiVersionsResponse, FinalizedFeatureKey, SupportedFeatureKey,
+};
 
+use super::transactions::FEATURE;
 use super::{APIS, Call, Pending, Serve, encode};
+
+/// Older clients fail on a supported range that begins at 0, so Kafka leaves such features out for them.
+const FIRST_LEVEL_0_VERSION: i16 = 4;
 
 fn response(error_code: ErrorCode) -> ApiVersionsResponse {
     let mut api_keys: Vec<ApiVersion> = APIS
@@ -24,7 +30,18 @@ pub(super) fn refuse(correlation_id: i32) -> Pending {
 }
 
 impl Serve for ApiVersionsRequest {
-    async fn serve(self, _: Call) -> ApiVersionsResponse {
-        response(ErrorCode::NONE)
+    async fn serve(self, call: Call) -> ApiVersionsResponse {
+        let (name, level) = FEATURE;
+        let supported = SupportedFeatureKey { name: name.into(), min_version: 0, max_version: level };
+        ApiVersionsResponse {
+            supported_features: (call.version() >= FIRST_LEVEL_0_VERSION).then_some(supported).into_iter().collect(),
+            finalized_features_epoch: call.broker().hosted().image.sequence as i64,
+            finalized_features: vec![FinalizedFeatureKey {
+                name: name.into(),
+                max_version_level: level,
+                min_version_level: level,
+            }],
+            ..response(ErrorCode::NONE)
+        }
     }
 }

@@ -18,8 +18,8 @@ async fn describe(call: &Call, topic: &str, index: i32) -> Result<Vec<ProducerSt
         producer_epoch: producer.epoch.into(),
         last_sequence: producer.last_sequence,
         last_timestamp: producer.last_timestamp_ms,
-        coordinator_epoch: -1,
-        current_txn_start_offset: -1,
+        coordinator_epoch: producer.coordinator_epoch,
+        current_txn_start_offset: producer.transaction.map_or(-1, |open| open.first_offset),
     });
     Ok(state.collect())
 }

@@ -6,16 +6,17 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use futures::FutureExt;
-use taffrail_log::{FirstBatch, ReadError, Slice, Wait};
+use taffrail_log::{Aborted, FirstBatch, ReadError, Slice, Wait};
 use taffrail_metadata::{BrokerId, PartitionId};
 use taffrail_protocol::messages::fetch::{
-    EpochEndOffset, FetchRequest, FetchResponse, FetchableTopicResponse, LeaderIdAndEpoch, NodeEndpoint, PartitionData,
+    AbortedTransaction, EpochEndOffset, FetchRequest, FetchResponse, FetchableTopicResponse, LeaderIdAndEpoch,
+    NodeEndpoint, PartitionData,
 };
 use taffrail_protocol::{ErrorCode, RecordSet, Request};
 use tokio::time::Instant;
 
 use super::fetch_session::{Subscription, Wanted};
-use super::lookup::{LeaderHints, TopicRef, check_epoch};
+use super::lookup::{Isolation, LeaderHints, TopicRef, check_epoch};
 use super::offset_for_leader_epoch::end_of_epoch;
 use super::{Api, Call, Client, Pending, Start, encode};
 use crate::replica::{Hosted, Input, Position, Serving, View, Watcher};
@@ -51,6 +52,7 @@ struct Found {
     read_from: Option<BrokerId>,
     unread: Option<Unread>,
     slice: Option<Slice>,
+    aborted: Vec<Aborted>,
     /// Other partitions went first, and then its batch did not fit.
     passed_over: bool,
 }
@@ -60,6 +62,24 @@ struct Unread {
     from_offset: i64,
     below_offset: i64,
     max_bytes: usize,
+    isolation: Isolation,
+}
+
+impl Unread {
+    fn locate(
+        &self,
+        max_bytes: usize,
+        first: FirstBatch,
+        wait: Wait,
+    ) -> Result<Option<(Slice, Vec<Aborted>)>, ReadError> {
+        let (reader, from, below) = (&self.view.reader, self.from_offset, self.below_offset);
+        match self.isolation {
+            Isolation::ReadCommitted => reader.committed_slice(from, below, max_bytes, first, wait),
+            Isolation::ReadUncommitted => {
+                Ok(reader.slice_for_consumer(from, below, max_bytes, first, wait)?.map(|slice| (slice, Vec::new())))
+            }
+        }
+    }
 }
 
 impl Found {
@@ -157,11 +177,13 @@ fn inspect(call: &Call, request: &FetchRequest, hosted: &Hosted, wanted: &Wanted
         if nearby && position.leads() && !in_rack(call.broker().me.id) {
             found.read_from = partition.isr.iter().copied().find(|id| in_rack(*id) && hosted.image.is_active(*id));
         }
-        if found.read_from.is_none() && asked.fetch_offset < position.high_watermark {
+        let isolation = Isolation::of(request.isolation_level);
+        if found.read_from.is_none() && asked.fetch_offset < isolation.end_offset(position) {
             found.unread = Some(Unread {
                 view: view.clone(),
                 from_offset: asked.fetch_offset,
-                below_offset: position.high_watermark,
+                below_offset: isolation.end_offset(position),
+                isolation,
                 max_bytes: asked.partition_max_bytes.max(0) as usize,
             });
         }
@@ -183,9 +205,9 @@ fn locate_all(found: &mut [Found], first: usize, budget: usize, wait: Wait) -> R
         if used > 0 && max_bytes == 0 {
             continue;
         }
-        let Unread { view, from_offset, below_offset, .. } = unread;
-        match view.reader.slice_for_consumer(*from_offset, *below_offset, max_bytes, first_batch, wait) {
-            Ok(slice) => found.slice = slice,
+        match unread.locate(max_bytes, first_batch, wait) {
+            Ok(Some((slice, aborted))) => (found.slice, found.aborted) = (Some(slice), aborted),
+            Ok(None) => {}
             Err(ReadError::WouldBlock) => return Err(ReadError::WouldBlock),
             Err(ReadError::OutOfRange { .. }) => found.error = ErrorCode::OFFSET_OUT_OF_RANGE,
             Err(ReadError::Deleted) => found.error = ErrorCode::NOT_LEADER_OR_FOLLOWER,
@@ -213,7 +235,8 @@ fn respond(call: &Call, subscription: &mut Subscription, found: Vec<Found>) -> (
             }
             found.error = wanted.topic.find(hints.image()).err().unwrap_or(found.error);
         }
-        let marks = found.position.map_or((-1, -1), |position| (position.high_watermark, position.start_offset));
+        let marks @ [high_watermark, last_stable_offset, log_start_offset] =
+            found.position.map_or([-1; 3], |at| [at.high_watermark, at.last_stable_offset, at.start_offset]);
         let unchanged = wanted.told.replace(marks) == Some(marks);
         if found.error != ErrorCode::NONE {
             wanted.told = None;
@@ -223,9 +246,9 @@ fn respond(call: &Call, subscription: &mut Subscription, found: Vec<Found>) -> (
         let mut data = PartitionData {
             partition_index: wanted.request.partition,
             error_code: found.error,
-            high_watermark: marks.0,
-            last_stable_offset: marks.0,
-            log_start_offset: marks.1,
+            high_watermark,
+            last_stable_offset,
+            log_start_offset,
             preferred_read_replica: found.read_from.unwrap_or(-1),
             ..Default::default()
         };
@@ -238,6 +261,11 @@ fn respond(call: &Call, subscription: &mut Subscription, found: Vec<Found>) -> (
         if let Some(slice) = found.slice {
             data.records = Some(RecordSet::External { len: slice.len, token: files.len() });
             files.push(slice);
+            // Clients take them in the order in which they began.
+            found.aborted.sort_unstable_by_key(|aborted| aborted.first_offset);
+            let named =
+                |one: &Aborted| AbortedTransaction { producer_id: one.producer_id, first_offset: one.first_offset };
+            data.aborted_transactions = Some(found.aborted.iter().map(named).collect());
         }
         match response.responses.last_mut().filter(|_| last_topic == Some(&wanted.topic)) {
             Some(topic) => topic.partitions.push(data),

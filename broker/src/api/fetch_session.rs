@@ -24,8 +24,8 @@ const MAX_SURPLUS_PARTITIONS: usize = 1_000;
 pub(super) struct Wanted {
     pub topic: TopicRef,
     pub request: FetchPartition,
-    /// The high watermark and log start in its last answer.
-    pub told: Option<(i64, i64)>,
+    /// The high watermark, last stable offset and log start in its last answer.
+    pub told: Option<[i64; 3]>,
 }
 
 pub(super) struct Session {

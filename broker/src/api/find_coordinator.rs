@@ -2,7 +2,7 @@ use std::time::Duration;
 
 use taffrail_metadata::config::Configs;
 use taffrail_metadata::proposals::{self, Layout, Proposed};
-use taffrail_metadata::{Image, OFFSETS_TOPIC, TopicId};
+use taffrail_metadata::{Image, OFFSETS_TOPIC, TRANSACTIONS_TOPIC, TopicId};
 use taffrail_protocol::ErrorCode;
 use taffrail_protocol::messages::find_coordinator::{Coordinator, FindCoordinatorRequest, FindCoordinatorResponse};
 
@@ -19,51 +19,64 @@ const FIRST_VERSION_WITH_SEVERAL_KEYS: i16 = 4;
 /// Short, because the connection's later answers wait behind this one. The client asks again.
 const CREATE_TIMEOUT: Duration = Duration::from_secs(1);
 
-fn propose_offsets_topic(image: &Image, id: &TopicId) -> Proposed {
-    if image.topic_named(OFFSETS_TOPIC).is_some() {
+fn propose_topic(image: &Image, &(id, name): &(TopicId, &'static str)) -> Proposed {
+    if image.topic_named(name).is_some() {
         return Ok(Vec::new());
     }
-    let factor = image.setting(None, "offsets.topic.replication.factor");
+    let prefix = if name == OFFSETS_TOPIC { "offsets.topic" } else { "transaction.state.log" };
+    let factor = image.setting(None, &format!("{prefix}.replication.factor"));
     let layout = Layout::Counts {
-        partitions: image.setting(None, "offsets.topic.num.partitions"),
+        partitions: image.setting(None, &format!("{prefix}.num.partitions")),
         replication_factor: factor.or(Some(image.automatic_replication_factor() as i16)),
     };
-    let configs = Configs::from([
+    let mut configs = Configs::from([
         ("cleanup.policy".to_owned(), "compact".to_owned()),
-        ("segment.bytes".to_owned(), image.number("offsets.topic.segment.bytes").to_string()),
+        ("segment.bytes".to_owned(), image.number(&format!("{prefix}.segment.bytes")).to_string()),
     ]);
-    proposals::create_topic(image, *id, OFFSETS_TOPIC, &layout, &configs)
+    if name == TRANSACTIONS_TOPIC {
+        // An unclean election could take back a decision that some partitions have acted on.
+        configs.insert("unclean.leader.election.enable".into(), "false".into());
+        configs.extend(
+            image.setting(None, "transaction.state.log.min.isr").map(|min| ("min.insync.replicas".into(), min)),
+        );
+    }
+    proposals::create_topic(image, id, name, &layout, &configs)
 }
 
-async fn ensure_offsets_topic(broker: &Broker) -> Result<(), Failure> {
-    if broker.hosted().image.topic_named(OFFSETS_TOPIC).is_some() {
+/// For one of the two internal topics.
+pub(super) async fn ensure_topic(broker: &Broker, name: &'static str) -> Result<(), Failure> {
+    if broker.hosted().image.topic_named(name).is_some() {
         return Ok(());
     }
-    let id = vec![Ok(new_topic_id())];
-    let results = change_each(broker, id, Mode::Apply, CREATE_TIMEOUT, propose_offsets_topic, |_, _| ()).await;
+    let wanted = vec![Ok((new_topic_id(), name))];
+    let results = change_each(broker, wanted, Mode::Apply, CREATE_TIMEOUT, propose_topic, |_, _| ()).await;
     results.into_iter().collect::<Result<(), Failure>>().map_err(|failure| {
-        let message = format!("cannot create {OFFSETS_TOPIC}: {}", failure.message);
+        let message = format!("cannot create {name}: {}", failure.message);
         // Clients retry this error in silence.
         tracing::warn!("{message}");
         Failure::new(ErrorCode::COORDINATOR_NOT_AVAILABLE, message)
     })
 }
 
-fn locate(image: &Image, listener: &str, group_id: &str) -> Result<Node, Failure> {
-    let leader = group::partition_of(image, group_id).and_then(|id| image.partition(id)?.leader);
-    let found = leader.and_then(|leader| node(image, listener, leader));
-    found.ok_or_else(|| Failure::new(ErrorCode::COORDINATOR_NOT_AVAILABLE, "the group's partition has no leader"))
+fn locate(image: &Image, listener: &str, key_type: i8, key: &str) -> Result<Node, Failure> {
+    let partition =
+        if key_type == GROUP_KEY { group::partition_of(image, key) } else { taffrail_txn::partition_of(image, key) };
+    let found = partition.and_then(|id| node(image, listener, image.partition(id)?.leader?));
+    found.ok_or_else(|| Failure::new(ErrorCode::COORDINATOR_NOT_AVAILABLE, "the coordinator's partition has no leader"))
 }
 
 impl Serve for FindCoordinatorRequest {
     async fn serve(self, call: Call) -> FindCoordinatorResponse {
         let ready = match self.key_type {
-            GROUP_KEY => ensure_offsets_topic(call.broker()).await,
-            TRANSACTION_KEY => Err(Failure::new(ErrorCode::UNSUPPORTED_VERSION, "transactions are not supported")),
+            GROUP_KEY => ensure_topic(call.broker(), OFFSETS_TOPIC).await,
+            TRANSACTION_KEY => ensure_topic(call.broker(), TRANSACTIONS_TOPIC).await,
             other => Err(Failure::invalid(format!("there are no coordinators for keys of type {other}"))),
         };
         let image = &call.broker().hosted().image;
-        let find = |key: String| match ready.clone().and_then(|()| locate(image, &call.client.listener, &key)) {
+        let find = |key: String| match ready
+            .clone()
+            .and_then(|()| locate(image, &call.client.listener, self.key_type, &key))
+        {
             Ok(Node { id, host, port, .. }) => {
                 Coordinator { key, node_id: id, host, port, error_code: ErrorCode::NONE, error_message: None }
             }

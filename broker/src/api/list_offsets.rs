@@ -6,7 +6,7 @@ use taffrail_protocol::messages::list_offsets::{
 };
 
 use super::admin::repeated;
-use super::lookup::led;
+use super::lookup::{Isolation, led};
 use super::{Call, Serve};
 use crate::replica::Hosted;
 
@@ -22,10 +22,11 @@ async fn look_up(
     topic: &str,
     asked: &ListOffsetsPartition,
     version: i16,
+    isolation: Isolation,
 ) -> Result<ListOffsetsPartitionResponse, ErrorCode> {
     let (view, position) = led(hosted, topic, asked.partition_index, asked.current_leader_epoch)?;
     let at = |offset, leader_epoch| ListOffsetsPartitionResponse { offset, leader_epoch, ..Default::default() };
-    let timestamp = asked.timestamp;
+    let (timestamp, end_offset) = (asked.timestamp, isolation.end_offset(position));
     match (timestamp, version) {
         (EARLIEST, _) | (EARLIEST_LOCAL, 8..) => {
             let epochs = view.reader.epochs();
@@ -38,12 +39,12 @@ async fn look_up(
             FIRST_OFFSET_NOT_AVAILABLE_VERSION.. => ErrorCode::OFFSET_NOT_AVAILABLE,
             _ => ErrorCode::LEADER_NOT_AVAILABLE,
         }),
-        (LATEST, _) => Ok(at(position.high_watermark, position.leader_epoch)),
+        (LATEST, _) => Ok(at(end_offset, position.leader_epoch)),
         (0.., _) | (MAX_TIMESTAMP, 7..) => {
             let reader = view.reader.clone();
             let search = move || match timestamp {
-                MAX_TIMESTAMP => reader.max_timestamp(position.high_watermark),
-                _ => reader.offset_for_time(timestamp, position.high_watermark),
+                MAX_TIMESTAMP => reader.max_timestamp(end_offset),
+                _ => reader.offset_for_time(timestamp, end_offset),
             };
             let found = tokio::task::spawn_blocking(search).await.map_err(|_| ErrorCode::UNKNOWN_SERVER_ERROR)?;
             let found = found.map_err(|error| {
@@ -73,7 +74,9 @@ impl Serve for ListOffsetsRequest {
             for asked in &topic.partitions {
                 let found = match repeated.next() {
                     Some(true) => Err(ErrorCode::INVALID_REQUEST),
-                    _ => look_up(&hosted, &topic.name, asked, call.version()).await,
+                    _ => {
+                        look_up(&hosted, &topic.name, asked, call.version(), Isolation::of(self.isolation_level)).await
+                    }
                 };
                 let answer = found
                     .unwrap_or_else(|error_code| ListOffsetsPartitionResponse { error_code, ..Default::default() });

@@ -29,6 +29,27 @@ impl TopicRef {
     }
 }
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Isolation {
+    ReadUncommitted,
+    ReadCommitted,
+}
+
+impl Isolation {
+    /// A level that we do not know gets the stricter one.
+    pub fn of(level: i8) -> Self {
+        if level == 0 { Self::ReadUncommitted } else { Self::ReadCommitted }
+    }
+
+    /// Where a partition ends for such a reader.
+    pub fn end_offset(self, position: Position) -> i64 {
+        match self {
+            Self::ReadUncommitted => position.high_watermark,
+            Self::ReadCommitted => position.last_stable_offset,
+        }
+    }
+}
+
 pub(super) fn partition_named(image: &Image, topic: &str, index: i32) -> Result<PartitionId, ErrorCode> {
     let topic = image.topic_named(topic).filter(|topic| topic.partition(index).is_some());
     topic.map(|topic| PartitionId { topic: topic.id, index }).ok_or(ErrorCode::UNKNOWN_TOPIC_OR_PARTITION)

@@ -1,5 +1,7 @@
 //! Kafka's APIs, one file each.
 
+mod add_offsets_to_txn;
+mod add_partitions_to_txn;
 mod admin;
 mod alter_configs;
 mod alter_partition_reassignments;
@@ -17,7 +19,9 @@ mod describe_groups;
 mod describe_log_dirs;
 mod describe_producers;
 mod describe_topic_partitions;
+mod describe_transactions;
 mod elect_leaders;
+mod end_txn;
 mod fetch;
 mod fetch_session;
 mod find_coordinator;
@@ -31,6 +35,7 @@ mod list_config_resources;
 mod list_groups;
 mod list_offsets;
 mod list_partition_reassignments;
+mod list_transactions;
 mod lookup;
 mod metadata;
 mod offset_commit;
@@ -39,6 +44,9 @@ mod offset_fetch;
 mod offset_for_leader_epoch;
 mod produce;
 mod sync_group;
+mod transactions;
+mod txn_offset_commit;
+mod write_txn_markers;
 
 use std::io;
 use std::net::SocketAddr;
@@ -91,6 +99,13 @@ pub static APIS: &[Api] = &[
     Api::of::<m::offset_delete::OffsetDeleteRequest>(),
     Api::of::<m::consumer_group_heartbeat::ConsumerGroupHeartbeatRequest>(),
     Api::of::<m::consumer_group_describe::ConsumerGroupDescribeRequest>(),
+    Api::of::<m::add_offsets_to_txn::AddOffsetsToTxnRequest>(),
+    Api::of::<m::add_partitions_to_txn::AddPartitionsToTxnRequest>(),
+    Api::of::<m::describe_transactions::DescribeTransactionsRequest>(),
+    Api::of::<m::end_txn::EndTxnRequest>(),
+    Api::of::<m::list_transactions::ListTransactionsRequest>(),
+    Api::of::<m::txn_offset_commit::TxnOffsetCommitRequest>(),
+    Api::of::<m::write_txn_markers::WriteTxnMarkersRequest>(),
 ];
 
 /// An answer to come: the bytes to send, if any, or the reason to close the connection.

@@ -1,3 +1,4 @@
+use taffrail_group::FetchStableOffsets;
 use taffrail_protocol::ErrorCode;
 use taffrail_protocol::messages::offset_fetch::{
     OffsetFetchRequest, OffsetFetchRequestGroup, OffsetFetchRequestTopic, OffsetFetchRequestTopics,
@@ -32,10 +33,13 @@ fn failed(topic: OffsetFetchRequestTopic, error_code: ErrorCode) -> OffsetFetchR
 }
 
 impl Serve for OffsetFetchRequest {
-    /// Without transactions every offset is stable, so `require_stable` changes nothing.
     async fn serve(self, call: Call) -> OffsetFetchResponse {
         if call.version() >= FIRST_VERSION_WITH_SEVERAL_GROUPS {
-            let groups = call.ask_coordinators(once_each(self.groups, |group| &group.group_id)).await;
+            let groups = once_each(self.groups, |group| &group.group_id);
+            let groups = match self.require_stable {
+                true => call.ask_coordinators(groups.into_iter().map(FetchStableOffsets).collect()).await,
+                false => call.ask_coordinators(groups).await,
+            };
             return OffsetFetchResponse { groups, ..Default::default() };
         }
         let wanted = |topic: &OffsetFetchRequestTopic| OffsetFetchRequestTopics {
@@ -44,7 +48,10 @@ impl Serve for OffsetFetchRequest {
         };
         let topics = self.topics.as_ref().map(|topics| topics.iter().map(wanted).collect());
         let request = OffsetFetchRequestGroup { group_id: self.group_id, topics, ..Default::default() };
-        let group = call.ask_coordinator(request).await;
+        let group = match self.require_stable {
+            true => call.ask_coordinator(FetchStableOffsets(request)).await,
+            false => call.ask_coordinator(request).await,
+        };
         let topics = if group.error_code.is_err() && call.version() < FIRST_VERSION_WITH_GROUP_ERROR {
             self.topics.into_iter().flatten().map(|topic| failed(topic, group.error_code)).collect()
         } else {

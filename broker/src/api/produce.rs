@@ -13,11 +13,12 @@ use taffrail_protocol::messages::produce::{
     ProduceResponse, TopicProduceData, TopicProduceResponse,
 };
 use taffrail_protocol::{ErrorCode, RecordSet, Request};
+use taffrail_txn::limits::MAX_ID_BYTES;
 
 use super::lookup::LeaderHints;
 use super::{Api, Call, Client, Start, Started, encode};
 use crate::clock;
-use crate::replica::{Acks, Hosted, Outcome, Write};
+use crate::replica::{Acks, Claim, Hosted, Outcome, Write};
 
 /// From v0, though v3 is the first that is served: librdkafka turns its codecs off if the range starts later.
 pub(super) const API: Api = Api {
@@ -30,6 +31,8 @@ pub(super) const API: Api = Api {
 
 const FIRST_SERVED_VERSION: i16 = 3;
 const FIRST_ZSTD_VERSION: i16 = 7;
+const FIRST_ABORTABLE_VERSION: i16 = 11;
+const FIRST_TRANSACTIONS_V2_VERSION: i16 = 12;
 const FIRST_TOPIC_ID_VERSION: i16 = 13;
 /// The most that one batch may decompress to.
 const MAX_DECOMPRESSED_BYTES: usize = 64 << 20;
@@ -117,10 +120,18 @@ fn prepare(
     if batch.header.compression() == Compression::Zstd && version < FIRST_ZSTD_VERSION {
         return Err(refusal(ErrorCode::UNSUPPORTED_COMPRESSION_TYPE, "zstd needs version 7 of Produce"));
     }
-    if batch.header.is_transactional() {
-        return Err(refusal(ErrorCode::INVALID_TXN_STATE, "transactions are not supported"));
-    }
     Ok(Write { partition: PartitionId { topic: topic.id, index }, batch, leader_epoch: None })
+}
+
+fn check_claim(write: Write, claim: Option<&Claim>) -> Checked<Write> {
+    match claim.map(|claim| claim.transactional_id.len()) {
+        _ if !write.batch.header.is_transactional() => Ok(write),
+        None => Err(refusal(ErrorCode::TRANSACTIONAL_ID_AUTHORIZATION_FAILED, "the request has no transactional id")),
+        Some(1..=MAX_ID_BYTES) => Ok(write),
+        Some(_) => {
+            Err(refusal(ErrorCode::INVALID_REQUEST, format!("a transactional id has 1 to {MAX_ID_BYTES} bytes")))
+        }
+    }
 }
 
 pub(super) async fn start(client: &Arc<Client>, frame: Bytes) -> io::Result<Started> {
@@ -132,6 +143,7 @@ pub(super) async fn start(client: &Arc<Client>, frame: Bytes) -> io::Result<Star
     let answer_bytes = |data: &TopicProduceData| data.name.len() + ANSWER_BYTES * (1 + data.partition_data.len());
     let mut held_bytes = request.topic_data.iter().map(answer_bytes).sum::<usize>() + size_bytes / RECORDS_DISCOUNT;
     let mut errors_left = MAX_RECORD_ERRORS;
+    let claim = request.transactional_id.as_deref().map(|id| call.claim(id, FIRST_TRANSACTIONS_V2_VERSION));
     let mut response = ProduceResponse::default();
     // `written` says where in the response each write's outcome goes.
     let (mut writes, mut written) = (Vec::new(), Vec::new());
@@ -146,6 +158,7 @@ pub(super) async fn start(client: &Arc<Client>, frame: Bytes) -> io::Result<Star
             let prepared = check_request(request.acks, version).and_then(|()| {
                 prepare(&hosted, topic.map(Arc::as_ref), index, records.unwrap_or_default(), version, &mut errors_left)
             });
+            let prepared = prepared.and_then(|write| check_claim(write, claim.as_ref()));
             let mut answer = PartitionProduceResponse::default();
             match prepared {
                 Ok(write) => {
@@ -167,7 +180,7 @@ pub(super) async fn start(client: &Arc<Client>, frame: Bytes) -> io::Result<Star
     }
     held_bytes += ANSWER_BYTES * (MAX_RECORD_ERRORS - errors_left);
     let acks = if request.acks == -1 { Acks::All } else { Acks::Leader };
-    let outcomes = broker.engine.write(writes, size_bytes, acks, request.timeout_ms.max(0) as u64).await;
+    let outcomes = broker.engine.write(writes, claim, size_bytes, acks, request.timeout_ms.max(0) as u64).await;
     let answer = async move {
         fill_in(&mut response, &call, written, outcomes.await);
         if request.acks != 0 {
@@ -193,7 +206,11 @@ fn fill_in(
     for ((topic, position, id), outcome) in written.into_iter().zip(outcomes) {
         let answer = &mut response.responses[topic].partition_responses[position];
         let unknown_id = id.topic.is_nil() && call.version() >= FIRST_TOPIC_ID_VERSION;
-        answer.error_code = if unknown_id { ErrorCode::UNKNOWN_TOPIC_ID } else { outcome.error };
+        let error = if unknown_id { ErrorCode::UNKNOWN_TOPIC_ID } else { outcome.error };
+        answer.error_code = call.abortable_since(FIRST_ABORTABLE_VERSION, error);
+        if error == ErrorCode::TRANSACTION_ABORTABLE {
+            answer.error_message = Some("the partition was not added to the transaction".into());
+        }
         answer.base_offset = outcome.base_offset;
         answer.log_append_time_ms = outcome.log_append_time_ms;
         answer.log_start_offset = outcome.log_start_offset;

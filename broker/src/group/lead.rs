@@ -19,7 +19,7 @@ use super::load::load;
 use super::serving::Slot;
 use crate::broker::Broker;
 use crate::clock;
-use crate::replica::{Acks, Hosted, Outcome, Position, View, Watcher, Write};
+use crate::replica::{Acks, Hosted, Input, Outcome, Position, Unreadable, View, Watcher, Write};
 
 /// Between loads that follow failures. It doubles, and a new image cuts it short.
 const MIN_BACKOFF: Duration = Duration::from_millis(100);
@@ -106,7 +106,12 @@ impl Lead {
                 }
             }
             Err(_) if self.is_deposed(&view, position) => {}
-            Err(error) => tracing::error!(partition, "cannot load groups: {error:#}"),
+            Err(error) => {
+                tracing::error!(partition, "cannot load groups: {error:#}");
+                if let Some(&Unreadable { offset }) = error.downcast_ref() {
+                    self.broker.engine.send(Input::Suspect { partition: self.id, offset });
+                }
+            }
         }
         if !self.is_deposed(&view, position) {
             let _ = timeout(self.backoff, self.hosted.changed()).await;
@@ -139,7 +144,8 @@ impl Lead {
                 let deadline_ms = clock::now().monotonic_ms + hosted.image.number("offsets.commit.timeout.ms") as u64;
                 let write = Write { partition: self.id, batch, leader_epoch: Some(loaded_at.leader_epoch) };
                 // The deadline is ours, so that the engine's answer always means that it is done with the write.
-                let outcomes = self.broker.engine.write(vec![write], size_bytes, Acks::All, u64::MAX).await.boxed();
+                let outcomes =
+                    self.broker.engine.write(vec![write], None, size_bytes, Acks::All, u64::MAX).await.boxed();
                 self.appends.push_back(Append { base_offset, deadline_ms, outcomes });
             }
             drop(hosted);

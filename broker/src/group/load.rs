@@ -2,18 +2,14 @@
 
 use std::sync::Arc;
 
-use anyhow::{Context as _, Result, ensure};
+use anyhow::{Result, ensure};
 use taffrail_group::{Coordinator, Loader};
-use taffrail_log::{FirstBatch, Wait};
 use taffrail_metadata::Image;
-use taffrail_protocol::batch::Batch;
 use tokio::sync::Semaphore;
 use uuid::Uuid;
 
-use super::serving::now;
-use crate::replica::{Position, View};
-
-const READ_BYTES: usize = 1 << 20;
+use crate::clock::now;
+use crate::replica::{Position, View, replay};
 
 /// Reads up to the high watermark of `position`. Gives up if the leader changes meanwhile.
 pub(super) async fn load(
@@ -23,7 +19,7 @@ pub(super) async fn load(
     loads: &Semaphore,
 ) -> Result<Coordinator> {
     let read = move || {
-        let loader = replay(&view, position)?;
+        let loader = read_log(&view, position)?;
         Ok(loader.finish(image, Uuid::new_v4().as_u64_pair().1, now())?)
     };
     if position.start_offset == position.high_watermark {
@@ -33,17 +29,11 @@ pub(super) async fn load(
     tokio::task::spawn_blocking(read).await?
 }
 
-fn replay(view: &View, position: Position) -> Result<Loader> {
-    let (mut loader, mut offset) = (Loader::default(), position.start_offset);
-    while offset < position.high_watermark {
+fn read_log(view: &View, position: Position) -> Result<Loader> {
+    let mut loader = Loader::default();
+    replay(&view.reader, position.start_offset..position.high_watermark, |batch| {
         ensure!(view.position().leader_epoch == position.leader_epoch, "the leader changed");
-        let slice = view.reader.slice(offset, position.high_watermark, READ_BYTES, FirstBatch::Always, Wait::Block)?;
-        let slice = slice.with_context(|| format!("the log has no batch from offset {offset} on"))?;
-        for batch in Batch::split(slice.read()?) {
-            let batch = batch?;
-            loader.replay(&batch)?;
-            offset = batch.header.next_offset();
-        }
-    }
+        Ok(loader.replay(batch)?)
+    })?;
     Ok(loader)
 }

@@ -8,10 +8,11 @@ mod load;
 mod serving;
 
 use std::collections::BTreeMap;
+use std::net::Ipv4Addr;
 use std::sync::Arc;
 
 use parking_lot::RwLock;
-use taffrail_group::{Call, Caller, Request, Response, partition_for};
+use taffrail_group::{Call, Caller, Marked, Request, Response, partition_for};
 use taffrail_metadata::{BrokerId, Image, OFFSETS_TOPIC, PartitionId};
 use taffrail_protocol::ErrorCode;
 use tokio::sync::{Semaphore, oneshot};
@@ -20,7 +21,7 @@ use tracing::Instrument;
 
 use self::serving::Slot;
 use crate::broker::Broker;
-use crate::replica::Hosted;
+use crate::replica::{GroupMarker, Hosted, Input, TxnInput};
 
 /// Partitions that are read from disk at the same time.
 const MAX_LOADS: usize = 4;
@@ -110,13 +111,47 @@ fn takes_writes(hosted: &Hosted, id: PartitionId) -> bool {
 fn always_writes(request: &Request) -> bool {
     match request {
         Request::Join(_) | Request::CommitOffsets(_) | Request::DeleteOffsets(_) | Request::Delete(_) => true,
+        Request::CommitInTransaction(_) => true,
         Request::ConsumerHeartbeat(request) => request.member_epoch <= 0,
         _ => false,
     }
 }
 
-/// Keeps one task for each partition that this broker leads.
+/// Hands a marker to its coordinator at once. The future tells the engine what came of it.
+fn mark(broker: &Broker, order: GroupMarker) -> impl Future<Output = ()> + use<> {
+    let (reply, response) = oneshot::channel();
+    let (hosted, slot) = (broker.hosted(), broker.groups.slots.read().get(&order.partition.index).cloned());
+    if let Some(slot) = slot.filter(|_| takes_writes(&hosted, order.partition)) {
+        let caller = Caller { version: 0, client_id: "", host: Ipv4Addr::UNSPECIFIED.into() };
+        slot.submit(&hosted.image, order.leader_epoch, order.marker.into(), caller, reply);
+    }
+    let engine = broker.engine.clone();
+    async move {
+        let error = match response.await {
+            Ok(Response::Mark(Marked(error))) => error,
+            _ => ErrorCode::COORDINATOR_NOT_AVAILABLE,
+        };
+        engine.send(Input::Transaction(TxnInput::GroupsMarked(order, error)));
+    }
+}
+
+async fn pass_markers(broker: &Broker) {
+    let (mut orders, mut marking) = (broker.engine.group_markers().await, JoinSet::new());
+    loop {
+        tokio::select! {
+            Some(order) = orders.recv() => drop(marking.spawn(mark(broker, order))),
+            Some(_) = marking.join_next() => {}
+            else => return,
+        }
+    }
+}
+
 pub async fn run(broker: Arc<Broker>) {
+    tokio::join!(keep_tasks(broker.clone()), pass_markers(&broker));
+}
+
+/// Keeps one task for each partition that this broker leads.
+async fn keep_tasks(broker: Arc<Broker>) {
     let (mut hosted, mut tasks) = (broker.engine.subscribe(), JoinSet::new());
     loop {
         let image = hosted.borrow_and_update().image.clone();

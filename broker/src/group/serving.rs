@@ -4,13 +4,13 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use taffrail_group::{Caller, Coordinator, Now, Request, Response, Ticket};
+use taffrail_group::{Caller, Coordinator, Request, Response, Ticket};
 use taffrail_metadata::Image;
 use taffrail_protocol::ErrorCode;
 use taffrail_protocol::batch::Batch;
 use tokio::sync::{Notify, oneshot};
 
-use crate::clock;
+use crate::clock::now;
 
 type Reply = oneshot::Sender<Response>;
 
@@ -36,11 +36,6 @@ struct Serving {
 pub(super) struct Work {
     pub batches: Vec<Batch>,
     pub wake_ms: Option<u64>,
-}
-
-pub(super) fn now() -> Now {
-    let clock::Now { monotonic_ms, wall_ms } = clock::now();
-    Now { monotonic_ms, wall_ms }
 }
 
 impl Slot {

@@ -13,6 +13,7 @@ use super::link::{Feed, Link, Outbox};
 use super::refusals::Refusals;
 use super::requests::{Requests, Slot};
 use super::throttle::Throttle;
+use super::txn::Gates;
 use super::{Change, Effect, SessionId};
 use crate::clock::Now;
 
@@ -37,6 +38,7 @@ pub(super) struct Context {
     pub move_throttle: Throttle,
     pub requests: Requests,
     pub refusals: Refusals,
+    pub gates: Gates,
     /// Partitions with something to do as time passes. An idle one is not here, and costs nothing.
     pub ticking: BTreeSet<PartitionId>,
     /// When each broker was last seen to become active.

@@ -10,9 +10,12 @@ use taffrail_protocol::ErrorCode;
 use uuid::Uuid;
 
 use super::context::{Context, Settings, log_id, partition_id};
+use super::event::Done;
 use super::message::Offer;
 use super::partition::{RETRY_MS, Replica, Role};
-use super::{Acks, Change, Effect, HostedTopic, Input, Reply, SessionId, Trim, Write};
+use super::requests::Asker;
+use super::txn::Transactions;
+use super::{Acks, Change, Effect, HostedTopic, Input, ReadDone, Reply, SessionId, Trim, Write};
 use crate::clock::Now;
 
 const TICK_MS: u64 = 50;
@@ -32,6 +35,7 @@ pub struct Engine {
     pub(super) deleted: BTreeSet<Deletion>,
     /// Carried out here, and to be confirmed once the removal of these logs is durable.
     pub(super) unconfirmed: Vec<(Vec<Deletion>, Vec<LogId>)>,
+    pub(super) txn: Transactions,
     /// Refused changes that no partition will think of again.
     retries: Vec<Change>,
     retry_at_ms: u64,
@@ -56,6 +60,7 @@ impl Engine {
             move_throttle: Default::default(),
             requests: Default::default(),
             refusals: Default::default(),
+            gates: Default::default(),
             ticking: BTreeSet::new(),
             active_since_ms: BTreeMap::new(),
             syncing_since_ms: None,
@@ -71,6 +76,7 @@ impl Engine {
             early_offers: BTreeMap::new(),
             deleted: BTreeSet::new(),
             unconfirmed: Vec::new(),
+            txn: Transactions::default(),
             retries: Vec::new(),
             retry_at_ms: 0,
             drain_until_ms: None,
@@ -89,19 +95,23 @@ impl Engine {
             Input::Image(image) if image.sequence > self.cx.image.sequence => self.apply_image(image),
             Input::Image(_) => {}
             Input::Suspect { partition, offset } => self.cx.volume.suspect(log_id(partition), offset),
-            Input::Write { writes, acks, timeout_ms, reply } => self.write(writes, acks, timeout_ms, reply),
+            Input::Write { writes, acks, timeout_ms, reply } => {
+                self.write(writes, acks, timeout_ms, Asker::Client(reply, None));
+            }
             Input::Trim { trims, timeout_ms, reply } => self.trim(trims, timeout_ms, reply),
             Input::DescribeProducers { partition, reply } => {
                 let log = self.replicas.get(&partition).map(|replica| replica.local.log(&self.cx));
                 let _ = reply.send(log.map(|log| log.producers()).unwrap_or_default());
             }
+            Input::Transaction(input) => self.handle_transaction(input),
             Input::SessionUp { session, peer, direction } => self.session_up(session, peer, direction),
             Input::SessionDown { session } => self.session_down(session),
             Input::Received { session, messages } => {
                 messages.into_iter().for_each(|message| self.receive(session, message));
             }
             Input::Synced(outcome) => self.synced(outcome),
-            Input::ReadDone(done) => self.read_done(done),
+            Input::ReadDone(ReadDone(Done::Located(done))) => self.read_done(done),
+            Input::ReadDone(ReadDone(Done::Loaded(done))) => self.loaded(done),
             Input::ChoreDone(outcome) => match self.cx.volume.finish_chore(outcome) {
                 Ok(logs) => self.touch(logs),
                 Err(error) => self.cx.effects.push(Effect::Fail(error.to_string())),
@@ -119,10 +129,9 @@ impl Engine {
             self.touched.append(&mut self.cx.ticking);
             self.cx.requests.expire(now.monotonic_ms);
         }
-        while let Some(id) = self.touched.pop_first() {
-            if let Some(replica) = self.replicas.get_mut(&id) {
-                replica.review(&mut self.cx);
-            }
+        self.review_touched();
+        while self.work_on_transactions() {
+            self.review_touched();
         }
         self.push_queued();
         self.return_credit();
@@ -160,12 +169,22 @@ impl Engine {
             && self.next_sync_ms <= cx.now.monotonic_ms
             && self.drain_until_ms.is_none()
             && !cx.links.values().any(|link| link.is_throttling());
-        if idle { self.next_chores_ms } else { self.next_tick_ms.min(self.next_chores_ms) }
+        let wake_ms = if idle { self.next_chores_ms } else { self.next_tick_ms.min(self.next_chores_ms) };
+        wake_ms.min(self.txn.seats.next_wake_ms().unwrap_or(u64::MAX))
     }
 
     /// Syncs everything and leaves the token with which the next process vouches. No job may be out.
     pub fn close(self, token: Uuid) -> Result<(), taffrail_log::Error> {
         self.cx.volume.close(token)
+    }
+
+    fn review_touched(&mut self) {
+        while let Some(id) = self.touched.pop_first() {
+            if let Some(replica) = self.replicas.get_mut(&id) {
+                replica.review(&mut self.cx);
+                self.txn.seats.stir(id);
+            }
+        }
     }
 
     fn synced(&mut self, outcome: SyncOutcome) {
@@ -184,9 +203,9 @@ impl Engine {
         self.touched.extend(logs.into_iter().map(partition_id));
     }
 
-    fn write(&mut self, writes: Vec<Write>, acks: Acks, timeout_ms: u64, reply: Reply) {
+    pub(super) fn write(&mut self, writes: Vec<Write>, acks: Acks, timeout_ms: u64, asker: Asker) {
         let cx = &mut self.cx;
-        let slots = cx.requests.open(writes.len(), cx.now.monotonic_ms.saturating_add(timeout_ms), reply);
+        let slots = cx.requests.open(writes.len(), cx.now.monotonic_ms.saturating_add(timeout_ms), asker);
         for (slot, Write { partition, batch, leader_epoch }) in slots.zip(writes) {
             match self.replicas.get_mut(&partition) {
                 Some(Replica { local, role: Role::Leader(leader) })
@@ -202,7 +221,8 @@ impl Engine {
 
     fn trim(&mut self, trims: Vec<Trim>, timeout_ms: u64, reply: Reply) {
         let cx = &mut self.cx;
-        let slots = cx.requests.open(trims.len(), cx.now.monotonic_ms.saturating_add(timeout_ms), reply);
+        let slots =
+            cx.requests.open(trims.len(), cx.now.monotonic_ms.saturating_add(timeout_ms), Asker::Client(reply, None));
         for (slot, Trim { partition, offset }) in slots.zip(trims) {
             if let Some(Replica { local, role: Role::Leader(leader) }) = self.replicas.get_mut(&partition) {
                 leader.trim(local, slot, offset, cx);
@@ -258,7 +278,7 @@ impl Engine {
     }
 }
 
-fn not_led(image: &Image, partition: PartitionId) -> ErrorCode {
+pub(super) fn not_led(image: &Image, partition: PartitionId) -> ErrorCode {
     match image.partition(partition) {
         Some(_) => ErrorCode::NOT_LEADER_OR_FOLLOWER,
         None => ErrorCode::UNKNOWN_TOPIC_OR_PARTITION,

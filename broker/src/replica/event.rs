@@ -9,7 +9,8 @@ use taffrail_protocol::ErrorCode;
 use taffrail_protocol::batch::Batch;
 use tokio::sync::oneshot;
 
-use super::{Change, Hosted, Message, push};
+use super::txn::{Load, Loaded};
+use super::{Change, Hosted, Message, TxnInput, push};
 
 /// Names one connection between two brokers. Never reused.
 pub type SessionId = u64;
@@ -83,6 +84,7 @@ pub enum Input {
         partition: PartitionId,
         reply: oneshot::Sender<Vec<ProducerInfo>>,
     },
+    Transaction(TxnInput),
     SessionUp {
         session: SessionId,
         peer: Actor,
@@ -120,8 +122,23 @@ pub enum Effect {
     Fail(String),
 }
 
-/// Finds the next records for a follower when that needs the disk.
-pub struct ReadJob {
+/// A read that may wait for the disk.
+pub struct ReadJob(pub(super) Job);
+
+pub struct ReadDone(pub(super) Done);
+
+pub(super) enum Job {
+    Locate(Locate),
+    Load(Load),
+}
+
+pub(super) enum Done {
+    Located(Located),
+    Loaded(Loaded),
+}
+
+/// Finds the next records for a follower.
+pub(super) struct Locate {
     pub(super) target: ReadTarget,
     pub(super) reader: LogReader,
     pub(super) below_offset: i64,
@@ -137,16 +154,25 @@ pub(super) struct ReadTarget {
     pub from_offset: i64,
 }
 
-pub struct ReadDone {
+pub(super) struct Located {
     pub(super) target: ReadTarget,
     pub(super) found: Result<Option<Slice>, ReadError>,
 }
 
 impl ReadJob {
     pub fn run(self) -> ReadDone {
+        ReadDone(match self.0 {
+            Job::Locate(job) => Done::Located(job.run()),
+            Job::Load(load) => Done::Loaded(load.run()),
+        })
+    }
+}
+
+impl Locate {
+    fn run(self) -> Located {
         // An unreadable sector must show here, for one partition. In the session it would end all their streams.
         let warm = |slice: Slice| slice.warm().map(|()| slice);
         let found = push::locate(&self, Wait::Block).and_then(|slice| Ok(slice.map(warm).transpose()?));
-        ReadDone { target: self.target, found }
+        Located { target: self.target, found }
     }
 }

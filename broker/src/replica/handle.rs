@@ -8,12 +8,17 @@ use taffrail_log::{ProducerInfo, Volume};
 use taffrail_metadata::PartitionId;
 use taffrail_metadata::proposals::Actor;
 use taffrail_protocol::ErrorCode;
+use taffrail_protocol::batch::Marker;
 use taffrail_store::Metadata;
-use tokio::sync::{Semaphore, oneshot, watch};
+use taffrail_txn::{Producer, Request, Response};
+use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
+use tokio::sync::{Mutex, MutexGuard, Semaphore, oneshot, watch};
 use uuid::Uuid;
 
 use super::runner::{Command, Runner, Shared, run_syncs};
-use super::{Acks, Direction, Effect, Engine, Hosted, Input, Outcome, SessionId, Trim, Write};
+use super::{
+    Acks, Claim, Direction, Effect, Engine, GroupMarker, Hosted, Input, Outcome, SessionId, Trim, TxnInput, Write,
+};
 use crate::clock;
 use crate::peer::Outlet;
 
@@ -27,6 +32,7 @@ pub struct EngineHandle {
     shared: Arc<Shared>,
     room: Arc<Semaphore>,
     hosted: watch::Receiver<Arc<Hosted>>,
+    group_markers: Arc<Mutex<UnboundedReceiver<GroupMarker>>>,
 }
 
 impl EngineHandle {
@@ -43,6 +49,7 @@ impl EngineHandle {
             (watch::channel(first), mpsc::channel(), mpsc::channel());
         let (writing, syncing, closing, failure) = Default::default();
         let shared = Arc::new(Shared { commands, writing, syncing, closing, failure });
+        let (group_markers, for_groups) = unbounded_channel();
         let mut runner = Runner {
             me,
             engine,
@@ -52,6 +59,7 @@ impl EngineHandle {
             hosted: publisher,
             syncs,
             outlets: BTreeMap::new(),
+            group_markers,
             jobs_out: 0,
         };
         let for_syncs = shared.clone();
@@ -61,7 +69,12 @@ impl EngineHandle {
                 runner.run(&queue);
             }
         })?;
-        Ok(Self { shared, room: Arc::new(Semaphore::new(MAX_QUEUED_BYTES)), hosted })
+        Ok(Self {
+            shared,
+            room: Arc::new(Semaphore::new(MAX_QUEUED_BYTES)),
+            hosted,
+            group_markers: Arc::new(for_groups.into()),
+        })
     }
 
     pub fn hosted(&self) -> Arc<Hosted> {
@@ -84,6 +97,7 @@ impl EngineHandle {
     pub async fn write(
         &self,
         writes: Vec<Write>,
+        claim: Option<Claim>,
         size_bytes: usize,
         acks: Acks,
         timeout_ms: u64,
@@ -91,7 +105,11 @@ impl EngineHandle {
         let counted = size_bytes.clamp(MIN_REQUEST_BYTES, MAX_QUEUED_BYTES) as u32;
         let permit = self.room.clone().acquire_many_owned(counted).await.ok();
         let (count, (reply, outcomes)) = (writes.len(), oneshot::channel());
-        let _ = self.shared.commands.send(Command::Input(Input::Write { writes, acks, timeout_ms, reply }, permit));
+        let input = match claim {
+            None => Input::Write { writes, acks, timeout_ms, reply },
+            Some(claim) => Input::Transaction(TxnInput::Write { claim, writes, acks, timeout_ms, reply }),
+        };
+        let _ = self.shared.commands.send(Command::Input(input, permit));
         or_unknown(outcomes, count)
     }
 
@@ -105,6 +123,30 @@ impl EngineHandle {
         let (reply, producers) = oneshot::channel();
         self.send(Input::DescribeProducers { partition, reply });
         producers.await.ok()
+    }
+
+    /// Queues a request for the coordinator of a partition of `__transaction_state`. The future waits for the answer.
+    pub fn ask_coordinator(&self, index: i32, request: Request) -> impl Future<Output = Response> + Send + use<> {
+        let (reply, response) = oneshot::channel();
+        self.send(Input::Transaction(TxnInput::Call { index, request, reply }));
+        async { response.await.unwrap_or(Err(ErrorCode::NOT_COORDINATOR)) }
+    }
+
+    pub async fn enlist(&self, claim: Claim, producer: Producer, partition: PartitionId, timeout_ms: u64) -> ErrorCode {
+        let (reply, outcomes) = oneshot::channel();
+        self.send(Input::Transaction(TxnInput::Enlist { claim, producer, partition, timeout_ms, reply }));
+        or_unknown(outcomes, 1).await[0].error
+    }
+
+    pub async fn abort(&self, marker: Marker, partitions: Vec<PartitionId>) -> Vec<Outcome> {
+        let (count, (reply, outcomes)) = (partitions.len(), oneshot::channel());
+        self.send(Input::Transaction(TxnInput::Abort { marker, partitions, reply }));
+        or_unknown(outcomes, count).await
+    }
+
+    /// For the one task that takes them to the group coordinators.
+    pub async fn group_markers(&self) -> MutexGuard<'_, UnboundedReceiver<GroupMarker>> {
+        self.group_markers.lock().await
     }
 
     /// How long the disk has kept a write or a sync waiting, so far.

@@ -6,12 +6,14 @@ use taffrail_log::SequenceCheck;
 use taffrail_metadata::{BrokerId, BrokerList};
 use taffrail_protocol::ErrorCode;
 use taffrail_protocol::batch::Batch;
+use taffrail_txn::Protocol;
 
 use super::context::{Context, log_id};
 use super::handover::Handover;
 use super::partition::Local;
 use super::push::Remote;
 use super::requests::Slot;
+use super::txn::{self, Gates};
 use super::{Acks, Outcome, Serving};
 
 pub(super) struct Leader {
@@ -88,6 +90,10 @@ impl Leader {
         if acks == Acks::All && local.state.isr.len() < local.min_isr() {
             return cx.refuse(slot, local.id, &batch.header, ErrorCode::NOT_ENOUGH_REPLICAS);
         }
+        if batch.header.is_transactional() {
+            let Some(admitted) = txn::admit(local, slot, batch, acks, cx) else { return };
+            batch = admitted;
+        }
         let log = local.log(cx);
         let (log_start_offset, base_offset) = (log.start_offset(), log.end_offset());
         let outcome = |base_offset, timestamp_ms| {
@@ -103,6 +109,17 @@ impl Leader {
         }
         cx.refusals.forget(local.id, &batch.header);
         match check {
+            // With an epoch for each transaction, each begins at sequence 0.
+            SequenceCheck::UnknownProducer
+                if cx.requests.claim(slot).is_some_and(|claim| claim.protocol == Protocol::V2) =>
+            {
+                return cx.requests.answer(slot, refusal(ErrorCode::OUT_OF_ORDER_SEQUENCE_NUMBER));
+            }
+            SequenceCheck::Next
+                if !batch.header.is_transactional() && local.log(cx).is_in_transaction(&batch.header) =>
+            {
+                return cx.requests.answer(slot, refusal(ErrorCode::INVALID_TXN_STATE));
+            }
             SequenceCheck::Next | SequenceCheck::UnknownProducer => {}
             SequenceCheck::OutOfOrder => {
                 return cx.requests.answer(slot, refusal(ErrorCode::OUT_OF_ORDER_SEQUENCE_NUMBER));
@@ -231,6 +248,7 @@ impl Leader {
         for parked in self.parked {
             cx.requests.fail(parked.slot, ErrorCode::REQUEST_TIMED_OUT);
         }
+        Gates::dismiss(local.id, cx);
         for (slot, _) in self.trims {
             cx.requests.fail(slot, ErrorCode::NOT_LEADER_OR_FOLLOWER);
         }

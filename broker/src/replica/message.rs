@@ -6,6 +6,8 @@ use taffrail_log::Slice;
 use taffrail_metadata::PartitionId;
 use taffrail_protocol::batch::Batch;
 
+use super::TxnMessage;
+
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Message {
     /// The leader describes its log, so that the follower can cut its own back to where they agree (rule 15).
@@ -37,6 +39,8 @@ pub enum Message {
     Credit {
         bytes: u64,
     },
+    /// Between any two brokers, whether or not they share a partition.
+    Transaction(TxnMessage),
 }
 
 #[derive(Debug, Serialize, Deserialize)]

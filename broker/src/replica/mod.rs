@@ -25,6 +25,7 @@ mod runner;
 #[cfg(test)]
 mod tests;
 mod throttle;
+mod txn;
 mod view;
 
 pub use change::{Change, submit};
@@ -33,4 +34,5 @@ pub use engine::Engine;
 pub use event::{Acks, Direction, Effect, Input, Outcome, ReadDone, ReadJob, Reply, SessionId, Trim, Write};
 pub use handle::EngineHandle;
 pub use message::{Message, Payload, Progress};
+pub use txn::{Claim, GroupMarker, TxnInput, TxnMessage, Unreadable, replay};
 pub use view::{Hosted, HostedTopic, Position, Serving, View, Watcher};

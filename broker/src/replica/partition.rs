@@ -129,8 +129,10 @@ impl Local {
             serving,
             leader_epoch: self.state.leader_epoch,
             start_offset: log.start_offset(),
+            last_stable_offset: log.last_stable_offset(),
             high_watermark: log.high_watermark(),
             end_offset: log.end_offset(),
+            open_since_ms: log.oldest_transaction().map(|open| open.since_ms),
         });
     }
 

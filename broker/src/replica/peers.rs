@@ -4,11 +4,13 @@ use taffrail_metadata::proposals::Actor;
 use taffrail_metadata::{BrokerId, PartitionId};
 
 use super::context::{Context, log_id};
+use super::event::Located;
 use super::link::{Feed, Lane, Link, WINDOW_BYTES};
 use super::message::Offer;
 use super::partition::{Local, Replica, Role};
 use super::push::Remote;
-use super::{Direction, Effect, Engine, Message, ReadDone, SessionId};
+use super::txn::Route;
+use super::{Direction, Effect, Engine, Message, SessionId};
 
 impl Engine {
     pub(super) fn session_up(&mut self, session: SessionId, peer: Actor, direction: Direction) {
@@ -38,6 +40,7 @@ impl Engine {
         } else if let Some(feed) = self.cx.feeds.remove(&session) {
             self.touch_shared_with(feed.peer);
         }
+        self.give_up_questions(session);
     }
 
     pub(super) fn touch_shared_with(&mut self, peer: BrokerId) {
@@ -81,6 +84,7 @@ impl Engine {
                     self.cx.volume.suspect(log_id(partition), from_offset);
                 }
             }
+            Message::Transaction(message) => self.receive_transaction(Route::Session(session), message),
             Message::Credit { bytes } => {
                 if let Some(link) = self.cx.links.values_mut().find(|link| link.session == session) {
                     link.in_flight_bytes = link.in_flight_bytes.saturating_sub(bytes as usize);
@@ -128,7 +132,7 @@ impl Engine {
         }
     }
 
-    pub(super) fn read_done(&mut self, done: ReadDone) {
+    pub(super) fn read_done(&mut self, done: Located) {
         let target = done.target;
         if let Some(link) = self.cx.links.get_mut(&target.follower).filter(|link| link.session == target.session) {
             link.reads -= 1;

@@ -6,11 +6,11 @@ use taffrail_metadata::proposals::Actor;
 use taffrail_protocol::batch::Batch;
 
 use super::context::{Context, log_id};
-use super::event::ReadTarget;
+use super::event::{Job, Locate, Located, ReadTarget};
 use super::link::Lane;
 use super::message::{Append, Marks, Offer};
 use super::partition::Local;
-use super::{Effect, Message, Payload, Progress, ReadDone, ReadJob, SessionId};
+use super::{Effect, Message, Payload, Progress, ReadJob, SessionId};
 
 /// Up to here a new batch is copied into the session's buffer, so that many leave in one system call.
 const MAX_COPIED_BYTES: usize = 32 << 10;
@@ -50,7 +50,7 @@ struct Open {
     told_at_ms: u64,
 }
 
-pub(super) fn locate(job: &ReadJob, wait: Wait) -> Result<Option<Slice>, ReadError> {
+pub(super) fn locate(job: &Locate, wait: Wait) -> Result<Option<Slice>, ReadError> {
     job.reader.slice(job.target.from_offset, job.below_offset, job.max_bytes, FirstBatch::Always, wait)
 }
 
@@ -220,7 +220,7 @@ impl Remote {
         }
         let target = ReadTarget { partition: local.id, follower: self.broker, session, leader_epoch, from_offset };
         let max_bytes = max_bytes.min(MAX_SLICE_BYTES);
-        let job = ReadJob { target, reader: local.view.reader.clone(), below_offset: log.end_offset(), max_bytes };
+        let job = Locate { target, reader: local.view.reader.clone(), below_offset: log.end_offset(), max_bytes };
         let found = match locate(&job, Wait::Never) {
             Ok(Some(slice)) if !slice.is_cached() => Err(ReadError::WouldBlock),
             found => found,
@@ -228,13 +228,13 @@ impl Remote {
         match (found, cx.links.get_mut(&self.broker)) {
             (Err(ReadError::WouldBlock), Some(link)) => {
                 link.reads += 1;
-                cx.effects.push(Effect::Read(job));
+                cx.effects.push(Effect::Read(ReadJob(Job::Locate(job))));
             }
-            (found, _) => self.read_done(local, ReadDone { target, found }, cx),
+            (found, _) => self.read_done(local, Located { target, found }, cx),
         }
     }
 
-    pub fn read_done(&mut self, local: &Local, done: ReadDone, cx: &mut Context) {
+    pub fn read_done(&mut self, local: &Local, done: Located, cx: &mut Context) {
         let Stream::Open(open) = &mut self.stream else { return };
         if (open.session, open.next_offset) != (done.target.session, done.target.from_offset) {
             return;

@@ -39,7 +39,10 @@ fn keys(partition: PartitionId, batch: &BatchHeader) -> [(i64, PartitionId); 2] 
 impl Refusals {
     pub fn note(&mut self, partition: PartitionId, batch: &BatchHeader, error: ErrorCode, now_ms: u64) {
         let key = (batch.producer_id(), partition);
-        if batch.producer_id() < 0 || self.0.get(&key).is_some_and(|earlier| earlier.precedes(batch)) {
+        if batch.producer_id() < 0
+            || batch.base_sequence() < 0
+            || self.0.get(&key).is_some_and(|earlier| earlier.precedes(batch))
+        {
             return;
         }
         if self.0.len() >= MAX_REMEMBERED {

@@ -9,10 +9,11 @@ use std::time::Duration;
 use taffrail_log::{Chore, ChoreKind, SyncJob};
 use taffrail_metadata::proposals::Actor;
 use taffrail_store::Metadata;
+use tokio::sync::mpsc::UnboundedSender;
 use tokio::sync::{OwnedSemaphorePermit, oneshot, watch};
 use uuid::Uuid;
 
-use super::{Change, Direction, Effect, Engine, Hosted, Input, SessionId, submit};
+use super::{Change, Direction, Effect, Engine, GroupMarker, Hosted, Input, SessionId, submit};
 use crate::clock;
 use crate::peer::Outlet;
 
@@ -79,6 +80,8 @@ pub(super) struct Runner {
     pub hosted: watch::Sender<Arc<Hosted>>,
     pub syncs: mpsc::Sender<SyncJob>,
     pub outlets: BTreeMap<SessionId, Outlet>,
+    /// No bound of its own: each marker has a request waiting for it.
+    pub group_markers: UnboundedSender<GroupMarker>,
     /// Syncs and chores that have not come back.
     pub jobs_out: usize,
 }
@@ -116,6 +119,7 @@ impl Runner {
             }
         }
         let effects = self.engine.flush(clock::now());
+        self.engine.take_group_markers().into_iter().for_each(|marker| _ = self.group_markers.send(marker));
         self.carry_out(effects)
     }
 

@@ -55,8 +55,11 @@ pub struct Position {
     pub serving: Serving,
     pub leader_epoch: i32,
     pub start_offset: i64,
+    pub last_stable_offset: i64,
     pub high_watermark: i64,
     pub end_offset: i64,
+    /// When the oldest open transaction first wrote here, by the wall clock.
+    pub open_since_ms: Option<i64>,
 }
 
 impl Position {
@@ -93,7 +96,7 @@ impl View {
         self.shared.lock().position
     }
 
-    /// The position now. `watcher` is woken once, at the next change of anything but the end offset.
+    /// The position now. `watcher` is woken once, at the next change of anything that a reader could be waiting for.
     pub fn watch(&self, watcher: &Watcher) -> Position {
         let mut shared = self.shared.lock();
         if !shared.watchers.iter().any(|known| std::ptr::eq(known.as_ptr(), Arc::as_ptr(watcher))) {
@@ -106,7 +109,7 @@ impl View {
     pub(super) fn publish(&self, position: Position) {
         let mut shared = self.shared.lock();
         let before = std::mem::replace(&mut shared.position, position);
-        if position != (Position { end_offset: position.end_offset, ..before }) {
+        if position != (Position { end_offset: position.end_offset, open_since_ms: position.open_since_ms, ..before }) {
             let watchers = std::mem::take(&mut shared.watchers);
             drop(shared);
             watchers.iter().filter_map(Weak::upgrade).for_each(|watcher| watcher.notify_one());

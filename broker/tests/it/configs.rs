@@ -99,7 +99,7 @@ fn a_bad_edit_is_refused_by_name_and_takes_the_good_ones_of_its_resource_with_it
 
 #[test]
 fn a_kafka_setting_without_meaning_here_is_accepted_and_shown() {
-    let cluster = Cluster::start(1, &["transaction.state.log.replication.factor=1", "num.io.threads=8"]);
+    let cluster = Cluster::start(1, &["num.replica.fetchers=4", "num.io.threads=8"]);
     let mut client = cluster.client(0);
     client.create("t", 1, &[("preallocate", "true")]);
     assert_eq!(config_value(&mut client, TOPIC, "t", "preallocate").unwrap(), "true");

@@ -16,4 +16,6 @@ mod offsets;
 mod peer_port;
 mod produce;
 mod support;
+mod transaction_failover;
+mod transactions;
 mod versions;

@@ -5,7 +5,6 @@ use taffrail_metadata::OFFSETS_TOPIC;
 use taffrail_protocol::ErrorCode;
 use taffrail_protocol::batch::{BatchBuilder, Compression, HEADER_BYTES, TimestampType};
 use taffrail_protocol::messages::find_coordinator::FindCoordinatorRequest;
-use taffrail_protocol::messages::init_producer_id::InitProducerIdRequest;
 use taffrail_protocol::messages::produce::ProduceRequest;
 
 use crate::support::*;
@@ -181,15 +180,9 @@ fn a_topic_that_was_created_again_refuses_its_old_id() {
 }
 
 #[test]
-fn transactions_and_writes_to_the_offsets_topic_are_refused() {
+fn writes_to_the_offsets_topic_are_refused() {
     let cluster = Cluster::start(1, &["offsets.topic.num.partitions=1"]);
     let mut client = cluster.client(0);
-    let topic = client.create("t", 1, &[]);
-    let init = InitProducerIdRequest { transactional_id: Some("txn".into()), ..Default::default() };
-    assert_eq!(client.ask(&init).error_code, ErrorCode::UNSUPPORTED_VERSION);
-    let transactional = fill(BatchBuilder::default().producer(1, 0, 0).transactional(), &["x"]);
-    assert_eq!(client.try_produce(&topic, transactional), (ErrorCode::INVALID_TXN_STATE, -1));
-
     let offsets = eventually("the offsets topic exists", || {
         client.ask(&FindCoordinatorRequest { coordinator_keys: vec!["g".into()], ..Default::default() });
         let found = client.metadata(&[OFFSETS_TOPIC]).topics.remove(0);

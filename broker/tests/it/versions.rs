@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::RangeInclusive;
 
 use kafka_protocol::messages::ApiKey;
+use taffrail_protocol::batch::Verdict;
 use taffrail_protocol::messages::api_versions::{ApiVersionsRequest, ApiVersionsResponse};
 use taffrail_protocol::messages::produce::ProduceRequest;
 use taffrail_protocol::{ErrorCode, Message, Request, messages as m};
@@ -30,7 +31,11 @@ fn the_advertised_ranges_cover_those_of_kafka_4_1() {
     for (key, ours) in advertised(&mut Cluster::single().client(0)) {
         let api = ApiKey::try_from(key).unwrap();
         let kafka = api.valid_versions();
-        let newest = kafka.max - i16::from(UNSTABLE.contains(&(api, kafka.max)));
+        let newest = match api {
+            // Only Kafka's brokers send the later ones.
+            ApiKey::AddPartitionsToTxn => 3,
+            _ => kafka.max - i16::from(UNSTABLE.contains(&(api, kafka.max))),
+        };
         assert!(*ours.start() <= kafka.min && *ours.end() == newest, "{api:?}: {ours:?} against {kafka}");
     }
 }
@@ -166,6 +171,43 @@ impl Survey {
         );
     }
 
+    fn transactions(&mut self, topic: &Topic) {
+        let mut producer = Producer::start(&mut self.client, "p", V1, crate::transactions::LONG_MS);
+        self.each(
+            |_| producer.add_request(&topic.name, &[0]),
+            |_, response, _| {
+                response.results_by_topic_v3_and_below[0].results_by_partition[0].partition_error_code.is_ok()
+            },
+        );
+        assert_eq!(producer.add_offsets(&mut self.client), ErrorCode::NONE);
+        assert_eq!(producer.commit_offset(&mut self.client, topic, 0), ErrorCode::NONE);
+        assert_eq!(producer.write(&mut self.client, topic, "x"), ErrorCode::NONE);
+        self.each(|_| producer.add_offsets_request(), |_, response, _| response.error_code.is_ok());
+        self.each(
+            |version| producer.commit_request(topic, version.into()),
+            |_, response, _| response.topics[0].partitions[0].error_code.is_ok(),
+        );
+        self.each(
+            |_| m::describe_transactions::DescribeTransactionsRequest { transactional_ids: vec!["p".into()] },
+            |_, response, _| response.transaction_states[0].topics.len() == 2,
+        );
+        self.each(
+            |_| m::list_transactions::ListTransactionsRequest::default(),
+            |_, response, _| response.transaction_states[0].transaction_state == "Ongoing",
+        );
+        self.each(
+            |_| crate::transactions::abort_request(topic, &producer, 0),
+            |_, _, client| client.stable_offset(topic) == client.end_offset(topic),
+        );
+        self.each(
+            |version| producer.end_request(Verdict::of(version < 5)),
+            |version, response, client| {
+                client.await_state("p", if version < 5 { "CompleteCommit" } else { "CompleteAbort" });
+                response.error_code.is_ok() && (version < 5 || response.producer_epoch == producer.epoch + 1)
+            },
+        );
+    }
+
     fn topics_and_configs(&mut self, topic: &Topic) {
         let name = topic.name.as_str();
         self.each(
@@ -217,13 +259,14 @@ impl Survey {
 
 #[test]
 fn every_advertised_version_gets_a_meaningful_answer() {
-    let cluster = Cluster::single();
+    let cluster = Cluster::start(1, &ONE_COORDINATOR);
     let mut client = cluster.client(0);
     let topic = client.create("t", 1, &[]);
     let mut survey = Survey { unasked: advertised(&mut client), client };
     survey.records(&topic);
     survey.cluster(&topic, cluster.address(0));
     survey.topics_and_configs(&topic);
+    survey.transactions(&topic);
     survey.unasked.retain(|key, _| !GROUP_APIS.contains(key));
     assert_eq!(survey.unasked, BTreeMap::new(), "these APIs need a place in this test");
 }

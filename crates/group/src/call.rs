@@ -3,6 +3,7 @@
 //! An API that names several groups is split by its handler, since they may live in different partitions.
 
 use taffrail_protocol::ErrorCode;
+use taffrail_protocol::batch::Marker;
 use taffrail_protocol::messages::consumer_group_heartbeat::{
     ConsumerGroupHeartbeatRequest, ConsumerGroupHeartbeatResponse,
 };
@@ -35,16 +36,32 @@ pub struct DeleteGroup {
     pub group_id: String,
 }
 
+/// A commit that counts only if the producer's transaction does. The partition must have been added to it.
+#[derive(Clone, Debug)]
+pub struct CommitInTransaction {
+    pub producer_id: i64,
+    pub producer_epoch: i16,
+    pub offsets: OffsetCommitRequest,
+}
+
+/// A fetch that refuses each offset which an open transaction may yet change (KIP-447).
+#[derive(Clone, Debug)]
+pub struct FetchStableOffsets(pub OffsetFetchRequestGroup);
+
+/// The answer to a [`Marker`], which ends a transaction for all groups of the partition.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Marked(pub ErrorCode);
+
 /// One kind of [`Request`], with its kind of [`Response`].
 pub trait Call: Into<Request> {
     type Answer: Into<Response> + TryFrom<Response, Error = Response>;
 }
 
 macro_rules! calls {
-    ($($name:ident($request:ty) -> $response:ty,)*) => {
+    ($($name:ident($request:ty) $(| $twin:ident($twin_request:ty))? -> $response:ty,)*) => {
         #[derive(Clone, Debug)]
         pub enum Request {
-            $($name($request),)*
+            $($name($request), $($twin($twin_request),)?)*
         }
 
         #[derive(Clone, Debug, PartialEq)]
@@ -55,7 +72,7 @@ macro_rules! calls {
         impl Request {
             fn default_response(&self) -> Response {
                 match self {
-                    $(Self::$name(_) => Response::$name(Default::default()),)*
+                    $(Self::$name(_) $(| Self::$twin(_))? => Response::$name(Default::default()),)*
                 }
             }
         }
@@ -70,6 +87,18 @@ macro_rules! calls {
                     Self::$name(request)
                 }
             }
+
+            $(
+                impl Call for $twin_request {
+                    type Answer = $response;
+                }
+
+                impl From<$twin_request> for Request {
+                    fn from(request: $twin_request) -> Self {
+                        Self::$twin(request)
+                    }
+                }
+            )?
 
             impl From<$response> for Response {
                 fn from(response: $response) -> Self {
@@ -97,17 +126,18 @@ calls! {
     Heartbeat(HeartbeatRequest) -> HeartbeatResponse,
     Leave(LeaveGroupRequest) -> LeaveGroupResponse,
     ConsumerHeartbeat(ConsumerGroupHeartbeatRequest) -> ConsumerGroupHeartbeatResponse,
-    CommitOffsets(OffsetCommitRequest) -> OffsetCommitResponse,
-    FetchOffsets(OffsetFetchRequestGroup) -> OffsetFetchResponseGroup,
+    CommitOffsets(OffsetCommitRequest) | CommitInTransaction(CommitInTransaction) -> OffsetCommitResponse,
+    FetchOffsets(OffsetFetchRequestGroup) | FetchStableOffsets(FetchStableOffsets) -> OffsetFetchResponseGroup,
     DeleteOffsets(OffsetDeleteRequest) -> OffsetDeleteResponse,
     List(ListGroupsRequest) -> ListGroupsResponse,
     Describe(DescribeGroup) -> describe_groups::DescribedGroup,
     DescribeConsumerGroup(DescribeConsumerGroup) -> consumer_group_describe::DescribedGroup,
     Delete(DeleteGroup) -> DeletableGroupResult,
+    Mark(Marker) -> Marked,
 }
 
 impl Request {
-    /// Empty for a listing, which goes to every coordinator.
+    /// Empty for a listing and a marker, which concern all groups of a partition.
     pub fn group_id(&self) -> &str {
         match self {
             Self::Join(JoinGroupRequest { group_id, .. })
@@ -117,11 +147,15 @@ impl Request {
             | Self::ConsumerHeartbeat(ConsumerGroupHeartbeatRequest { group_id, .. })
             | Self::CommitOffsets(OffsetCommitRequest { group_id, .. })
             | Self::FetchOffsets(OffsetFetchRequestGroup { group_id, .. })
+            | Self::CommitInTransaction(CommitInTransaction {
+                offsets: OffsetCommitRequest { group_id, .. }, ..
+            })
+            | Self::FetchStableOffsets(FetchStableOffsets(OffsetFetchRequestGroup { group_id, .. }))
             | Self::DeleteOffsets(OffsetDeleteRequest { group_id, .. })
             | Self::Describe(DescribeGroup { group_id })
             | Self::DescribeConsumerGroup(DescribeConsumerGroup { group_id })
             | Self::Delete(DeleteGroup { group_id }) => group_id,
-            Self::List(_) => "",
+            Self::List(_) | Self::Mark(_) => "",
         }
     }
 
@@ -129,7 +163,10 @@ impl Request {
     pub fn refuse(&self, error: ErrorCode) -> Response {
         let mut response = self.default_response();
         match (&mut response, self) {
-            (Response::CommitOffsets(response), Self::CommitOffsets(request)) => {
+            (
+                Response::CommitOffsets(response),
+                Self::CommitOffsets(request) | Self::CommitInTransaction(CommitInTransaction { offsets: request, .. }),
+            ) => {
                 *response = commit_response(request, |_, _| error);
             }
             (Response::FetchOffsets(OffsetFetchResponseGroup { group_id, .. }), _)
@@ -174,6 +211,7 @@ impl Response {
                 consumer_group_describe::DescribedGroup { error_code, group_id, ..Default::default() }.into()
             }
             Self::Delete(result) => DeletableGroupResult { error_code, ..result }.into(),
+            Self::Mark(_) => Marked(error_code).into(),
         }
     }
 }

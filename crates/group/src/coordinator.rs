@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use taffrail_metadata::Image;
 use taffrail_protocol::ErrorCode;
-use taffrail_protocol::batch::Batch;
+use taffrail_protocol::batch::{Batch, Marker};
 use taffrail_protocol::messages::delete_groups::DeletableGroupResult;
 use taffrail_protocol::messages::list_groups::{ListGroupsRequest, ListGroupsResponse};
 use taffrail_protocol::messages::{consumer_group_describe, describe_groups};
@@ -14,10 +14,11 @@ use crate::call::{Refusal, join_error, refusal};
 use crate::context::{Caller, Context, Id, Now, Ticket};
 use crate::group::{Group, MEMBER_EPOCH_COMMIT_VERSION, Membership};
 use crate::limits::MAX_ID_BYTES;
+use crate::offsets::Unstable;
 use crate::settings::Settings;
 use crate::timers::Timers;
 use crate::topics::TopicChanges;
-use crate::{Request, Response};
+use crate::{Marked, Request, Response};
 
 /// From this version on, DescribeGroups gives an error for a group that it does not find (KIP-1043).
 const DESCRIBE_NOT_FOUND_VERSION: i16 = 6;
@@ -28,12 +29,21 @@ pub struct Coordinator {
     /// Each group's earliest deadline.
     wakes: Timers<Id>,
     last_expiry_ms: u64,
+    /// For each producer id, the groups in which its open transaction may have offsets.
+    in_transaction: BTreeMap<i64, BTreeSet<Id>>,
     cx: Context,
 }
 
 impl Coordinator {
     pub(crate) fn new(groups: BTreeMap<Id, Group>, cx: Context) -> Self {
-        let mut coordinator = Self { groups, wakes: Timers::default(), last_expiry_ms: cx.now.monotonic_ms, cx };
+        let mut in_transaction = BTreeMap::<_, BTreeSet<_>>::new();
+        for (id, group) in &groups {
+            for (_, producer_id, _) in group.offsets.pending.iter() {
+                in_transaction.entry(producer_id).or_default().insert(id.clone());
+            }
+        }
+        let (wakes, last_expiry_ms) = (Timers::default(), cx.now.monotonic_ms);
+        let mut coordinator = Self { groups, wakes, last_expiry_ms, in_transaction, cx };
         coordinator.for_each_group(|group, cx| group.offsets.drop_deleted_topics(&group.id, cx));
         coordinator
     }
@@ -49,6 +59,10 @@ impl Coordinator {
                 _ => {}
             }
             self.cx.respond(ticket, response);
+        } else if let Request::CommitInTransaction(commit) = &request
+            && let Some(group) = self.groups.get(request.group_id())
+        {
+            self.in_transaction.entry(commit.producer_id).or_default().insert(group.id.clone());
         }
         self.cx.journal.end_step();
     }
@@ -137,6 +151,7 @@ impl Coordinator {
             Request::Describe(_) => self.describe(group_id, caller.version).into(),
             Request::DescribeConsumerGroup(_) => self.describe_consumer_group(group_id)?.into(),
             Request::Delete(_) => self.delete(group_id)?.into(),
+            Request::Mark(marker) => self.mark(marker).into(),
             _ => {
                 let Some(group) = self.groups.get_mut(group_id) else {
                     return self.serve_unknown_group(ticket, request, caller);
@@ -156,6 +171,8 @@ impl Coordinator {
             Request::Join(request) => request.member_id.is_empty(),
             Request::ConsumerHeartbeat(request) => request.member_epoch == 0,
             Request::CommitOffsets(request) if request.generation_id_or_member_epoch < 0 => true,
+            Request::CommitInTransaction(request) if request.offsets.generation_id_or_member_epoch < 0 => true,
+            Request::CommitInTransaction(_) => return Err(ErrorCode::ILLEGAL_GENERATION.into()),
             Request::CommitOffsets(_) if caller.version < MEMBER_EPOCH_COMMIT_VERSION => {
                 return Err(ErrorCode::ILLEGAL_GENERATION.into());
             }
@@ -178,6 +195,16 @@ impl Coordinator {
             self.groups.insert(group.id.clone(), group);
         }
         outcome
+    }
+
+    fn mark(&mut self, marker: &Marker) -> Marked {
+        for id in self.in_transaction.remove(&marker.producer_id).unwrap_or_default() {
+            if let Some(group) = self.groups.get_mut(&id) {
+                group.offsets.end_transaction(marker.producer_id, marker.verdict);
+            }
+        }
+        self.cx.journal.push_marker(marker.to_batch(self.cx.now.wall_ms));
+        Marked(ErrorCode::NONE)
     }
 
     fn list(&self, request: &ListGroupsRequest) -> ListGroupsResponse {
@@ -258,9 +285,15 @@ fn serve(
         Request::Leave(request) => group.leave(request, caller.version, cx).into(),
         Request::ConsumerHeartbeat(request) => group.consumer_heartbeat(request, caller, cx)?.into(),
         Request::CommitOffsets(request) => group.commit_offsets(request, caller.version, cx)?.into(),
-        Request::FetchOffsets(request) => group.fetch_offsets(request)?.into(),
+        Request::CommitInTransaction(request) => group.commit_in_transaction(request, cx)?.into(),
+        Request::FetchOffsets(request) => group.fetch_offsets(request, Unstable::Ignore)?.into(),
+        Request::FetchStableOffsets(request) => group.fetch_offsets(&request.0, Unstable::Refuse)?.into(),
         Request::DeleteOffsets(request) => group.delete_offsets(request, cx)?.into(),
-        Request::List(_) | Request::Describe(_) | Request::DescribeConsumerGroup(_) | Request::Delete(_) => {
+        Request::List(_)
+        | Request::Describe(_)
+        | Request::DescribeConsumerGroup(_)
+        | Request::Delete(_)
+        | Request::Mark(_) => {
             return Err(ErrorCode::INVALID_REQUEST.into());
         }
     };

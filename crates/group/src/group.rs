@@ -14,12 +14,12 @@ use taffrail_protocol::messages::offset_delete::{OffsetDeleteRequest, OffsetDele
 use taffrail_protocol::messages::offset_fetch::{OffsetFetchRequestGroup, OffsetFetchResponseGroup};
 use taffrail_protocol::messages::sync_group::SyncGroupRequest;
 
-use crate::call::Refusal;
+use crate::call::{CommitInTransaction, Refusal};
 use crate::classic::ClassicGroup;
 use crate::consumer::{ConsumerGroup, check_heartbeat};
 use crate::context::{Caller, Context, Id, Ticket};
 use crate::migration;
-use crate::offsets::Offsets;
+use crate::offsets::{Offsets, Unstable};
 use crate::protocols::{CONSUMER, Joiner};
 use crate::topics::TopicChanges;
 
@@ -154,17 +154,47 @@ impl Group {
                 group.check_offsets_epoch(&request.member_id, epoch)?;
             }
         }
-        self.offsets.commit(request, cx)
+        self.offsets.commit(request, None, cx)
     }
 
-    pub fn fetch_offsets(&self, request: &OffsetFetchRequestGroup) -> Result<OffsetFetchResponseGroup, ErrorCode> {
+    /// A producer that names its consumer is fenced with it (KIP-447). A rebalance under way does not stop it.
+    pub fn commit_in_transaction(
+        &mut self,
+        request: &CommitInTransaction,
+        cx: &mut Context,
+    ) -> Result<OffsetCommitResponse, ErrorCode> {
+        let OffsetCommitRequest { member_id, group_instance_id, .. } = &request.offsets;
+        let generation = request.offsets.generation_id_or_member_epoch;
+        let is_anonymous = member_id.is_empty() && group_instance_id.is_none();
+        match &self.membership {
+            _ if generation < 0 && (is_anonymous || !self.has_members()) => {}
+            Membership::Classic(group) => {
+                drop(group.check_member(member_id, group_instance_id.as_deref(), generation)?)
+            }
+            Membership::Consumer(group) => match group.check_offsets_epoch(member_id, generation) {
+                Ok(_) => {}
+                Err(ErrorCode::STALE_MEMBER_EPOCH) => return Err(ErrorCode::ILLEGAL_GENERATION),
+                Err(error) => return Err(error),
+            },
+        }
+        cx.journal.begin_transactional(request.producer_id, request.producer_epoch);
+        let response = self.offsets.commit(&request.offsets, Some(request.producer_id), cx);
+        cx.journal.end_transactional();
+        response
+    }
+
+    pub fn fetch_offsets(
+        &self,
+        request: &OffsetFetchRequestGroup,
+        unstable: Unstable,
+    ) -> Result<OffsetFetchResponseGroup, ErrorCode> {
         let member_id = request.member_id.as_deref().unwrap_or_default();
         if let Membership::Consumer(group) = &self.membership
             && (!member_id.is_empty() || request.member_epoch >= 0)
         {
             group.check_offsets_epoch(member_id, request.member_epoch)?;
         }
-        let topics = self.offsets.fetch(request.topics.as_deref());
+        let topics = self.offsets.fetch(request.topics.as_deref(), unstable);
         Ok(OffsetFetchResponseGroup { group_id: request.group_id.clone(), topics, ..Default::default() })
     }
 

@@ -51,6 +51,24 @@ impl Journal {
         self.open.push(wall_ms, Some(&self.key_buffer), value, headers);
     }
 
+    /// The records from here to [`Self::end_transactional`] get a batch of their own, as part of a producer's transaction.
+    pub fn begin_transactional(&mut self, producer_id: i64, producer_epoch: i16) {
+        self.seal_from(1);
+        self.open = BatchBuilder::default().producer(producer_id, producer_epoch, -1).transactional();
+    }
+
+    pub fn end_transactional(&mut self) {
+        self.seal_from(1);
+        self.open = BatchBuilder::default();
+    }
+
+    /// It stands alone: its producer heard of each offset's commit before it ended the transaction, or else aborted.
+    pub fn push_marker(&mut self, marker: Batch) {
+        self.seal_from(1);
+        self.sealed_bytes += marker.size_bytes();
+        self.sealed.push_back((marker, Content::Offsets));
+    }
+
     pub fn hold(&mut self, ticket: Ticket, response: Response) {
         self.step_responses.push((ticket, response));
     }

@@ -17,6 +17,7 @@ pub mod limits;
 mod load;
 mod migration;
 mod offsets;
+mod pending;
 mod protocols;
 mod records;
 mod settings;
@@ -25,10 +26,15 @@ mod tests;
 mod timers;
 mod topics;
 
-pub use call::{Call, DeleteGroup, DescribeConsumerGroup, DescribeGroup, Request, Response};
+pub use call::{
+    Call, CommitInTransaction, DeleteGroup, DescribeConsumerGroup, DescribeGroup, FetchStableOffsets, Marked, Request,
+    Response,
+};
+pub use consumer::compile_regex;
 pub use context::{Caller, Now, Ticket};
 pub use coordinator::Coordinator;
 pub use load::{LoadError, Loader};
+pub use timers::Timers;
 
 /// The partition of `__consumer_offsets` that holds a group. As in Kafka, it follows from Java's hash of the id.
 pub fn partition_for(group_id: &str, partition_count: usize) -> i32 {

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use taffrail_metadata::TopicId;
-use taffrail_protocol::batch::Header;
+use taffrail_protocol::batch::{Header, Verdict};
 use taffrail_protocol::messages::offset_commit::{OffsetCommitRequest, OffsetCommitResponse};
 use taffrail_protocol::messages::offset_delete::{
     OffsetDeleteRequest, OffsetDeleteResponse, OffsetDeleteResponsePartition, OffsetDeleteResponseTopic,
@@ -16,6 +16,7 @@ use taffrail_protocol::{ErrorCode, MAX_STRING_BYTES, Message};
 use crate::call::commit_response;
 use crate::context::Context;
 use crate::limits::MAX_COMMIT_BYTES;
+use crate::pending::Pending;
 use crate::records::{EXPIRING_OFFSET_VERSION, Key, OffsetValue, TOPIC_ID_HEADER, WIDELY_READ_VERSION};
 
 /// A time or an offset that is not set.
@@ -28,25 +29,43 @@ pub(crate) struct Committed {
     pub value: OffsetValue,
 }
 
-/// By topic name and partition. No topic is empty.
+/// What a fetch says of an offset that an open transaction has written.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Unstable {
+    Ignore,
+    Refuse,
+}
+
 #[derive(Default)]
-pub(crate) struct Offsets(BTreeMap<String, BTreeMap<i32, Committed>>);
+pub(crate) struct Offsets {
+    /// By topic name and partition. No topic is empty.
+    stored: BTreeMap<String, BTreeMap<i32, Committed>>,
+    pub pending: Pending<(String, i32), Committed>,
+}
 
 impl Offsets {
     pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
+        self.stored.is_empty() && self.pending.is_empty()
     }
 
     pub fn insert(&mut self, topic: &str, partition: i32, committed: Committed) {
-        match self.0.get_mut(topic) {
+        match self.stored.get_mut(topic) {
             Some(partitions) => drop(partitions.insert(partition, committed)),
-            None => drop(self.0.insert(topic.to_owned(), BTreeMap::from([(partition, committed)]))),
+            None => drop(self.stored.insert(topic.to_owned(), BTreeMap::from([(partition, committed)]))),
         }
     }
 
+    pub fn end_transaction(&mut self, producer_id: i64, verdict: Verdict) {
+        for ((topic, partition), committed) in self.pending.end(producer_id, verdict) {
+            self.insert(&topic, partition, committed);
+        }
+    }
+
+    /// With a producer id, the offsets wait for its transaction.
     pub fn commit(
         &mut self,
         request: &OffsetCommitRequest,
+        producer_id: Option<i64>,
         cx: &mut Context,
     ) -> Result<OffsetCommitResponse, ErrorCode> {
         let record_sizes = request.topics.iter().flat_map(|topic| {
@@ -81,15 +100,40 @@ impl Offsets {
             let header = Header { key: TOPIC_ID_HEADER, value: Some(topic_id.as_bytes()) };
             let key = Key::Offset { topic, partition };
             cx.write_with(&request.group_id, key, &value.encode_versioned(version), &[header]);
-            self.insert(topic, partition, Committed { topic_id, value });
+            let committed = Committed { topic_id, value };
+            if let Some(producer_id) = producer_id {
+                self.pending.write((topic.to_owned(), partition), producer_id, committed);
+            } else {
+                self.supersede(topic, partition);
+                self.insert(topic, partition, committed);
+            }
             ErrorCode::NONE
         }))
     }
 
     /// `None` asks for all.
-    pub fn fetch(&self, wanted: Option<&[OffsetFetchRequestTopics]>) -> Vec<OffsetFetchResponseTopics> {
+    pub fn fetch(
+        &self,
+        wanted: Option<&[OffsetFetchRequestTopics]>,
+        unstable: Unstable,
+    ) -> Vec<OffsetFetchResponseTopics> {
+        let mut topics = self.fetch_stored(wanted);
+        if unstable == Unstable::Refuse && !self.pending.is_empty() {
+            for OffsetFetchResponseTopics { name, partitions } in &mut topics {
+                for one in
+                    partitions.iter_mut().filter(|one| self.pending.contains(&(name.clone(), one.partition_index)))
+                {
+                    *one = fetched(one.partition_index, None);
+                    one.error_code = ErrorCode::UNSTABLE_OFFSET_COMMIT;
+                }
+            }
+        }
+        topics
+    }
+
+    fn fetch_stored(&self, wanted: Option<&[OffsetFetchRequestTopics]>) -> Vec<OffsetFetchResponseTopics> {
         let Some(wanted) = wanted else {
-            let topics = self.0.iter().map(|(name, partitions)| OffsetFetchResponseTopics {
+            let topics = self.stored.iter().map(|(name, partitions)| OffsetFetchResponseTopics {
                 name: name.clone(),
                 partitions: partitions.iter().map(|(index, committed)| fetched(*index, Some(committed))).collect(),
             });
@@ -98,7 +142,7 @@ impl Offsets {
         // Each stored offset is given once, or a short request could ask for gigabytes of metadata.
         let mut given = BTreeSet::new();
         let topics = wanted.iter().map(|topic| {
-            let stored = self.0.get(&topic.name);
+            let stored = self.stored.get(&topic.name);
             let partitions = topic.partition_indexes.iter().filter_map(|index| {
                 let committed = stored.and_then(|stored| stored.get(index));
                 (committed.is_none() || given.insert((&topic.name, *index))).then(|| fetched(*index, committed))
@@ -124,7 +168,8 @@ impl Offsets {
                 } else if in_use {
                     ErrorCode::GROUP_SUBSCRIBED_TO_TOPIC
                 } else {
-                    if self.0.get_mut(&topic.name).and_then(|stored| stored.remove(&partition_index)).is_some() {
+                    let stored = self.stored.get_mut(&topic.name).and_then(|stored| stored.remove(&partition_index));
+                    if self.supersede(&topic.name, partition_index) || stored.is_some() {
                         erase(&request.group_id, &topic.name, partition_index, cx);
                     }
                     ErrorCode::NONE
@@ -134,7 +179,7 @@ impl Offsets {
             OffsetDeleteResponseTopic { name: topic.name.clone(), partitions: partitions.collect() }
         });
         let topics = topics.collect();
-        self.0.retain(|_, partitions| !partitions.is_empty());
+        self.stored.retain(|_, partitions| !partitions.is_empty());
         OffsetDeleteResponse { topics, ..Default::default() }
     }
 
@@ -146,13 +191,15 @@ impl Offsets {
         in_use_until_ms: i64,
         cx: &mut Context,
     ) {
+        // A deletion would take the open transaction's offset with it. The next check comes soon enough.
+        let busy: BTreeSet<_> = self.pending.iter().map(|((topic, _), ..)| topic.clone()).collect();
         let (now_ms, retention_ms) = (cx.now.wall_ms, cx.settings.retention_ms);
         self.drop_where(group_id, cx, |topic, Committed { topic_id, value }| {
             let expiry_ms = match value.expire_timestamp {
                 NONE => value.commit_timestamp.max(in_use_until_ms).saturating_add(retention_ms),
                 asked_for => asked_for,
             };
-            expiry_ms <= now_ms && !is_subscribed(topic, *topic_id)
+            expiry_ms <= now_ms && !is_subscribed(topic, *topic_id) && !busy.contains(topic)
         });
     }
 
@@ -162,12 +209,22 @@ impl Offsets {
     }
 
     pub fn drop_where(&mut self, group_id: &str, cx: &mut Context, is_doomed: impl Fn(&str, &Committed) -> bool) {
-        self.0.retain(|topic, partitions| {
+        let pending = self.pending.iter().filter(|((topic, _), _, committed)| is_doomed(topic, committed));
+        for (topic, partition) in pending.map(|(key, ..)| key.clone()).collect::<BTreeSet<_>>() {
+            self.supersede(&topic, partition);
+            self.stored.get_mut(&topic).and_then(|stored| stored.remove(&partition));
+            erase(group_id, &topic, partition, cx);
+        }
+        self.stored.retain(|topic, partitions| {
             for (partition, _) in partitions.extract_if(.., |_, committed| is_doomed(topic, committed)) {
                 erase(group_id, topic, partition, cx);
             }
             !partitions.is_empty()
         });
+    }
+
+    fn supersede(&mut self, topic: &str, partition: i32) -> bool {
+        !self.pending.is_empty() && self.pending.supersede(&(topic.to_owned(), partition))
     }
 }
 

@@ -1,7 +1,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 /// At most one deadline for each key.
-pub(crate) struct Timers<K> {
+pub struct Timers<K> {
     by_key: BTreeMap<K, u64>,
     by_deadline: BTreeSet<(u64, K)>,
 }

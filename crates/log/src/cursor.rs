@@ -2,7 +2,7 @@
 
 use bytes::Bytes;
 use crc_fast::{CrcAlgorithm, Digest};
-use taffrail_protocol::batch::{Batch, BatchHeader, HEADER_BYTES};
+use taffrail_protocol::batch::{Batch, BatchHeader, HEADER_BYTES, Marker};
 
 use crate::error::naming;
 use crate::segment::DataFile;
@@ -93,6 +93,11 @@ impl<'a> Cursor<'a> {
         self.verify(located)?;
         let body_position = located.position + HEADER_BYTES as u64;
         Ok(Batch { header: located.header, body: self.bytes(body_position, located.end() - body_position)? })
+    }
+
+    /// The marker that a batch holds, if it is one.
+    pub fn marker(&mut self, located: &Located) -> Result<Option<Marker>, ReadError> {
+        if located.header.is_control() { Ok(self.load(located)?.marker()) } else { Ok(None) }
     }
 
     pub fn damage(&self, located: &Located, reason: impl ToString) -> Damage {

@@ -5,27 +5,32 @@
 //! .timeindex  largest timestamp yet   i64 | last offset of the batch with it   i32
 //! ```
 //!
+//! A third, of [aborted transactions](crate::aborted), has an entry for each, and no file while there is none.
+//!
 //! New entries wait in memory until a checkpoint appends them. The files are never synced: the catalog holds their
 //! checksums, and since the entries follow from the batches alone, a file that does not match is made again.
 
 use serde::{Deserialize, Serialize};
-use taffrail_protocol::batch::{BatchHeader, NO_TIMESTAMP};
+use taffrail_protocol::batch::{BatchHeader, Marker, NO_TIMESTAMP};
 
+use crate::aborted::{self, Aborted};
 use crate::names::FileKind;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum IndexKind {
     Offset,
     Time,
+    Aborted,
 }
 
 impl IndexKind {
-    pub const ALL: [Self; 2] = [Self::Offset, Self::Time];
+    pub const ALL: [Self; 3] = [Self::Offset, Self::Time, Self::Aborted];
 
     pub fn entry_bytes(self) -> usize {
         match self {
             Self::Offset => 8,
             Self::Time => 12,
+            Self::Aborted => aborted::ENTRY_BYTES,
         }
     }
 
@@ -33,6 +38,7 @@ impl IndexKind {
         match self {
             Self::Offset => FileKind::OffsetIndex,
             Self::Time => FileKind::TimeIndex,
+            Self::Aborted => FileKind::AbortedIndex,
         }
     }
 
@@ -42,6 +48,7 @@ impl IndexKind {
         Some(match self {
             Self::Offset => Entry { relative_offset: word(0)?, value: word(4)? },
             Self::Time => Entry { relative_offset: word(8)?, value: i64::from_be_bytes(*bytes.first_chunk()?) },
+            Self::Aborted => Entry { relative_offset: 0, value: Aborted::decode(bytes)?.last_offset },
         })
     }
 
@@ -63,7 +70,7 @@ impl IndexKind {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Entry {
     pub relative_offset: i64,
-    /// A position or a timestamp.
+    /// A position, a timestamp, or a marker's offset.
     pub value: i64,
 }
 
@@ -75,17 +82,20 @@ pub(crate) struct Digest {
 }
 
 impl Digest {
-    pub fn of(entries: &[u8]) -> Self {
+    pub fn of(kind: IndexKind, entries: &[u8]) -> Self {
         let mut digest = Self::default();
-        digest.add(entries);
+        digest.add(kind, entries);
         digest
     }
 
-    fn add(&mut self, entries: &[u8]) {
+    fn add(&mut self, kind: IndexKind, entries: &[u8]) {
         const FNV_PRIME: u64 = 0x100_0000_01b3;
         self.size_bytes += entries.len();
-        for word in entries.as_chunks().0 {
-            self.hash = (self.hash ^ u64::from(u32::from_be_bytes(*word))).wrapping_mul(FNV_PRIME).wrapping_add(1);
+        let mut mix = |word: u32| self.hash = (self.hash ^ u64::from(word)).wrapping_mul(FNV_PRIME).wrapping_add(1);
+        // An entry must be a whole number of words.
+        match kind {
+            IndexKind::Aborted => entries.as_chunks().0.iter().for_each(|word| mix(u16::from_be_bytes(*word).into())),
+            _ => entries.as_chunks().0.iter().for_each(|word| mix(u32::from_be_bytes(*word))),
         }
     }
 }
@@ -103,14 +113,16 @@ pub(crate) struct Summary {
     pub index_interval_bytes: u64,
     indexed_position: u64,
     indexed_timestamp_ms: i64,
-    pub digests: [Digest; 2],
+    pub digests: [Digest; 3],
+    /// The lowest offset that any of its abort markers hides. It may lie in an earlier segment.
+    pub first_aborted_offset: Option<i64>,
 }
 
 /// A summary, and the index entries that are in no file yet.
 #[derive(Clone)]
 pub(crate) struct Indexer {
     pub summary: Summary,
-    pub unsaved: [Vec<u8>; 2],
+    pub unsaved: [Vec<u8>; 3],
 }
 
 impl Indexer {
@@ -125,6 +137,7 @@ impl Indexer {
             indexed_position: 0,
             indexed_timestamp_ms: NO_TIMESTAMP,
             digests: Default::default(),
+            first_aborted_offset: None,
         })
     }
 
@@ -134,7 +147,7 @@ impl Indexer {
 
     /// Goes back to the last indexed batch before `position`, given all of a segment's entries. The batches from
     /// `summary.size_bytes` on must then be added again.
-    pub fn rewind(summary: &Summary, [offsets, times]: [&[u8]; 2], position: u64) -> Self {
+    pub fn rewind(summary: &Summary, [offsets, times, aborts]: [&[u8]; 3], position: u64) -> Self {
         let mut indexer = Self::new(summary.base_offset, summary.index_interval_bytes);
         let offset_count = IndexKind::Offset.count_before(offsets, |entry| (entry.value as u64) < position);
         let Some(last) = offset_count.checked_sub(1).and_then(|number| IndexKind::Offset.entry(offsets, number)) else {
@@ -143,6 +156,11 @@ impl Indexer {
         let time_count = IndexKind::Time.count_before(times, |entry| entry.relative_offset <= last.relative_offset);
         indexer.push(IndexKind::Offset, &offsets[..offset_count * IndexKind::Offset.entry_bytes()]);
         indexer.push(IndexKind::Time, &times[..time_count * IndexKind::Time.entry_bytes()]);
+        let aborts = aborts.chunks_exact(aborted::ENTRY_BYTES).filter_map(Aborted::decode);
+        let resumed_offset = summary.base_offset + last.relative_offset;
+        aborts
+            .take_while(|aborted| aborted.last_offset < resumed_offset)
+            .for_each(|aborted| indexer.add_abort(aborted));
         let summary = &mut indexer.summary;
         (summary.size_bytes, summary.indexed_position) = (last.value as u64, last.value as u64);
         if let Some(time) = time_count.checked_sub(1).and_then(|number| IndexKind::Time.entry(times, number)) {
@@ -157,7 +175,10 @@ impl Indexer {
         self.summary.digests[kind as usize].size_bytes - self.unsaved[kind as usize].len()
     }
 
-    pub fn add(&mut self, header: &BatchHeader) {
+    pub fn add(&mut self, header: &BatchHeader, marker: Option<&Marker>) {
+        if let Some(aborted) = marker.and_then(|marker| Aborted::of(marker, header.base_offset())) {
+            self.add_abort(aborted);
+        }
         let summary = &mut self.summary;
         let position = summary.size_bytes;
         summary.size_bytes += header.size_bytes() as u64;
@@ -185,8 +206,14 @@ impl Indexer {
         self.push(IndexKind::Offset, [offset.to_be_bytes(), position.to_be_bytes()].as_flattened());
     }
 
+    fn add_abort(&mut self, aborted: Aborted) {
+        let first = self.summary.first_aborted_offset.get_or_insert(aborted.first_offset);
+        *first = aborted.first_offset.min(*first);
+        self.push(IndexKind::Aborted, &aborted.encode());
+    }
+
     fn push(&mut self, kind: IndexKind, bytes: &[u8]) {
-        self.summary.digests[kind as usize].add(bytes);
+        self.summary.digests[kind as usize].add(kind, bytes);
         self.unsaved[kind as usize].extend_from_slice(bytes);
     }
 }

@@ -4,6 +4,7 @@
 //! as a [`SyncJob`] or a [`Chore`], to be run elsewhere and handed back. Any thread reads through a [`LogReader`].
 //! docs/storage.md describes the files, and what a crash does to each.
 
+mod aborted;
 mod catalog;
 mod compact;
 mod config;
@@ -25,11 +26,12 @@ mod scrub;
 mod segment;
 mod volume;
 
+pub use aborted::Aborted;
 pub use config::{LogConfig, VolumeOptions};
 pub use disk::{Disk, DiskFile, Mapping, OsDisk, SimDisk, SimStats};
 pub use error::{Damage, Error, ReadError, Result};
 pub use log::{EpochStart, Log};
 pub use names::LogId;
-pub use producers::{ProducerInfo, SequenceCheck};
+pub use producers::{OpenTransaction, ProducerInfo, SequenceCheck};
 pub use read::{FirstBatch, LogReader, Slice, TimedOffset, Wait};
 pub use volume::{Chore, ChoreKind, ChoreOutcome, Recovery, SyncJob, SyncOutcome, Volume};

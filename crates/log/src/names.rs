@@ -91,6 +91,7 @@ pub(crate) enum FileKind {
     Log,
     OffsetIndex,
     TimeIndex,
+    AbortedIndex,
     Producers,
     /// Compaction's output, until it takes the place of the `.log`.
     Cleaned {
@@ -112,6 +113,7 @@ impl fmt::Display for FileName {
             FileKind::Log => f.write_str("log"),
             FileKind::OffsetIndex => f.write_str("index"),
             FileKind::TimeIndex => f.write_str("timeindex"),
+            FileKind::AbortedIndex => f.write_str("txnindex"),
             FileKind::Producers => f.write_str("producers"),
             FileKind::Cleaned { revision } => write!(f, "{revision}.cleaned"),
         }
@@ -125,6 +127,7 @@ impl FileName {
             "log" => FileKind::Log,
             "index" => FileKind::OffsetIndex,
             "timeindex" => FileKind::TimeIndex,
+            "txnindex" => FileKind::AbortedIndex,
             "producers" => FileKind::Producers,
             other => FileKind::Cleaned { revision: other.strip_suffix(".cleaned")?.parse().ok()? },
         };

@@ -22,7 +22,7 @@ pub use image::{Deletion, Health, Image};
 pub use partition::{Harm, LogEnd, Partition, Reassignment, default_min_isr};
 pub use record::{Election, Record, Stamp, Swap};
 pub use refusal::{Reason, Refusal};
-pub use topic::{OFFSETS_TOPIC, Topic, check_topic_name, is_internal_topic};
+pub use topic::{OFFSETS_TOPIC, TRANSACTIONS_TOPIC, Topic, check_topic_name, is_internal_topic};
 
 /// The highest format level that this build reads and writes.
 pub const FORMAT_LEVEL: u16 = 1;

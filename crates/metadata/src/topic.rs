@@ -4,7 +4,7 @@ use crate::config::Configs;
 use crate::{Partition, PartitionId, Reason, Refusal, TopicId};
 
 pub const OFFSETS_TOPIC: &str = "__consumer_offsets";
-const TRANSACTIONS_TOPIC: &str = "__transaction_state";
+pub const TRANSACTIONS_TOPIC: &str = "__transaction_state";
 const MAX_NAME_BYTES: usize = 249;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -1,12 +1,14 @@
 mod client;
 mod cluster;
 mod requests;
+mod transactions;
 
 use std::time::{Duration, Instant};
 
 pub use client::{Client, framed};
 pub use cluster::Cluster;
 pub use requests::*;
+pub use transactions::*;
 
 /// Only a failing test waits this long.
 pub const DEADLINE: Duration = Duration::from_secs(60);

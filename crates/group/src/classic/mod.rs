@@ -234,7 +234,7 @@ impl ClassicGroup {
         self.members.get_key_value(member_id).ok_or(ErrorCode::UNKNOWN_MEMBER_ID)
     }
 
-    fn check_member(&self, member_id: &str, instance_id: Option<&str>, generation: i32) -> Result<Id, ErrorCode> {
+    pub fn check_member(&self, member_id: &str, instance_id: Option<&str>, generation: i32) -> Result<Id, ErrorCode> {
         let (id, member) = self.identify(member_id, instance_id)?;
         if generation == self.generation || Some(generation) == member.former_epoch {
             Ok(id.clone())

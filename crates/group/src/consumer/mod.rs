@@ -20,6 +20,7 @@ use taffrail_protocol::ErrorCode;
 pub(crate) use self::heartbeat::check_heartbeat;
 pub(crate) use self::member::{Current, Member, Profile, Progress};
 pub(crate) use self::stored::StoredConsumerGroup;
+pub use self::subscription::compile_regex;
 use self::subscription::{Subscription, Subscriptions};
 use crate::assignor::{Assignor, Problem, Subscriber};
 use crate::call::{Refusal, refusal};

@@ -31,17 +31,20 @@ impl Subscription {
 }
 
 /// Compiles an RE2 expression that must match a whole name. Matching takes time linear in the name.
-fn compile(pattern: &str) -> Result<Regex, Refusal> {
-    let invalid = |why: String| refusal(ErrorCode::INVALID_REGULAR_EXPRESSION, why);
+pub fn compile_regex(pattern: &str) -> Result<Regex, String> {
     if pattern.len() > MAX_REGEX_BYTES {
-        return Err(invalid(format!("a regular expression has at most {MAX_REGEX_BYTES} bytes")));
+        return Err(format!("a regular expression has at most {MAX_REGEX_BYTES} bytes"));
     }
     // Topic names are ASCII.
     let build = |pattern: &str| RegexBuilder::new(pattern).unicode(false).size_limit(MAX_COMPILED_REGEX_BYTES).build();
     let pattern = expand_quotes(pattern);
     // By itself first, or `a)|(b` would pass.
     let whole = build(&pattern).and_then(|_| build(&format!("^(?:{pattern})$")));
-    whole.map_err(|error| invalid(format!("the subscription is not a valid regular expression: {error}")))
+    whole.map_err(|error| format!("the subscription is not a valid regular expression: {error}"))
+}
+
+fn compile(pattern: &str) -> Result<Regex, Refusal> {
+    compile_regex(pattern).map_err(|why| refusal(ErrorCode::INVALID_REGULAR_EXPRESSION, why))
 }
 
 /// Rewrites RE2's `\Q...\E`, which Java's `Pattern.quote` makes and the regex crate lacks.

@@ -9,3 +9,4 @@ mod model_client;
 mod offsets;
 mod random;
 mod requests;
+mod transactions;

@@ -5,10 +5,13 @@
 //! snapshot that lists the new one is in the catalog. A snapshot is atomic and is taken after a flush, so no crash can
 //! keep the removal of a record and lose its successor, nor keep the removal of a tombstone and lose that of its key's
 //! older values.
+//!
+//! Aborted records go, and supersede nothing. A marker is treated as a tombstone once its transaction has no record left.
 
 mod keys;
 mod step;
 mod tombstones;
+mod transactions;
 
 use std::collections::BTreeSet;
 
@@ -34,6 +37,7 @@ impl Log {
         let Some(config) = self.config.as_ref().filter(|config| config.compact && self.blemishes.is_empty()) else {
             return need;
         };
+        let stable_offset = self.last_stable_offset();
         let (cleaning, segments) = (&self.contents.cleaning, &self.contents.segments);
         let mut has_come = |time_ms: i64| {
             if time_ms > now_ms {
@@ -53,7 +57,7 @@ impl Log {
             let is_held = is_dirty
                 && config.min_compaction_lag_ms > 0
                 && !has_come(meta.newest_ms().saturating_add(config.min_compaction_lag_ms));
-            if !is_closed || is_held || meta.summary.next_offset > self.high_watermark {
+            if !is_closed || is_held || meta.summary.next_offset > stable_offset {
                 break;
             }
             total_bytes += meta.summary.size_bytes;
@@ -81,6 +85,8 @@ pub(crate) struct Pass {
     keys: Option<Keys>,
     /// The last offsets of batches that stay even when emptied, since they hold a producer's sequence.
     last_batches: BTreeSet<i64>,
+    /// The producers whose transaction at `next_offset` has kept records.
+    with_records: BTreeSet<i64>,
     /// Given to batches with a tombstone that have none yet.
     delete_horizon_ms: i64,
     kept: Kept,
@@ -97,6 +103,7 @@ impl Pass {
             end_offset,
             keys: None,
             last_batches: log.contents.producers.last_batches_below(log.high_watermark),
+            with_records: BTreeSet::new(),
             delete_horizon_ms: now_ms.saturating_add(log.config.as_ref()?.delete_retention_ms),
             kept: Kept::new(now_ms),
         })

@@ -4,8 +4,9 @@ use std::io;
 use std::ops::ControlFlow;
 use std::sync::Arc;
 
-use taffrail_protocol::batch::{Batch, BatchError, Record};
+use taffrail_protocol::batch::{Batch, BatchError, BatchHeader, Record};
 
+use super::transactions::Aborts;
 use super::{Keys, Pass};
 use crate::cursor::{Cursor, Located, Reading};
 use crate::dir::LogDir;
@@ -28,6 +29,8 @@ pub(crate) struct Step {
     /// For the first step: the segments to learn keys from, and the offset to start at.
     dirty: Vec<Arc<Segment>>,
     clean_offset: i64,
+    /// The whole log, for its abort markers.
+    all: Vec<Arc<Segment>>,
     revision: u64,
     index_interval_bytes: u64,
     /// The batch at each of these offsets, or else the next, stays: a copy of the log learns the epochs from them.
@@ -74,6 +77,7 @@ impl Step {
             inputs: rest[..fitting.count().max(1)].to_vec(),
             dirty: rest.iter().filter(is_dirty).cloned().collect(),
             clean_offset,
+            all: segments.clone(),
             revision: log.contents.cleaning.revision + 1,
             index_interval_bytes: config.index_interval_bytes,
             epoch_starts: log.epochs().iter().map(|epoch| epoch.start_offset).collect(),
@@ -143,6 +147,7 @@ impl Step {
         let mut keys = Keys::new([env.disk.random(), env.disk.random()], env.options.compaction_keys);
         let mut order = Order { end_offset: 0, epoch: None, may_overlap: true };
         'segments: for segment in &self.dirty {
+            let aborts = self.aborts_within(segment)?;
             let file = self.reading(segment, segment.file(Wait::Block))?;
             let (_, first) = self.reading(segment, seek(segment, &file, self.clean_offset, Wait::Block))?;
             let range = first.map_or(0, |first| first.position)..segment.size_bytes();
@@ -157,7 +162,8 @@ impl Step {
                     }
                     Ok(None)
                 };
-                let full_at: Result<_, BatchError> = if batch.header.is_control() { Ok(None) } else { learn() };
+                let has_keys = !batch.header.is_control() && !aborts.hide(&batch.header);
+                let full_at: Result<_, BatchError> = if has_keys { learn() } else { Ok(None) };
                 if let Some(offset) = full_at.map_err(|error| Error::from(cursor.damage(&located, error)))? {
                     self.pass.end_offset = offset;
                     break 'segments;
@@ -178,23 +184,37 @@ impl Step {
         let mut order = Order { end_offset: inputs[0].base_offset, epoch: None, may_overlap: true };
         let mut starts_passed = self.epoch_starts.partition_point(|&offset| offset < order.end_offset);
         for segment in &inputs {
+            let aborts = self.aborts_within(segment)?;
             let file = self.reading(segment, segment.file(Wait::Block))?;
             let mut cursor = Cursor::new(&file, 0..segment.size_bytes(), segment.base_offset, Reading::Batches);
             while let Some((located, batch)) = self.next_batch(segment, &mut cursor, &mut order, pace)? {
-                let cleaned = self.clean(&batch).map_err(|error| Error::from(cursor.damage(&located, error)))?;
                 let starts = self.epoch_starts.partition_point(|&offset| offset < order.end_offset);
                 let starts_epoch = std::mem::replace(&mut starts_passed, starts) < starts;
                 // The last batch stays so that the segment ends where the next begins, and consumers get there.
-                let is_kept = cleaned.header.record_count() > 0
-                    || starts_epoch
-                    || cleaned.header.next_offset() == end_offset
-                    || cleaned.header.last_offset() >= self.pass.end_offset
-                    || self.pass.last_batches.contains(&cleaned.header.last_offset());
+                let must_stay = starts_epoch
+                    || batch.header.next_offset() == end_offset
+                    || batch.header.last_offset() >= self.pass.end_offset
+                    || self.pass.last_batches.contains(&batch.header.last_offset());
+                let cleaned = if batch.header.is_control() {
+                    // Some clients fail on an empty control batch, so a marker stays whole or not at all.
+                    let has_records = self.pass.with_records.remove(&batch.header.producer_id());
+                    if has_records || must_stay { Ok(without_horizon(&batch)) } else { self.clean_marker(&batch) }
+                } else {
+                    self.clean(&batch, &aborts)
+                };
+                let cleaned = cleaned.map_err(|error| Error::from(cursor.damage(&located, error)))?;
+                if cleaned.header.is_transactional()
+                    && !cleaned.header.is_control()
+                    && cleaned.header.record_count() > 0
+                {
+                    self.pass.with_records.insert(cleaned.header.producer_id());
+                }
+                let is_kept = must_stay || cleaned.header.record_count() > 0;
                 if output.is_none() && (!is_kept || cleaned.header != batch.header) {
                     output = Some(self.copy_unchanged(segment, &file, located.position, pace)?);
                 }
                 if is_kept {
-                    indexer.add(&cleaned.header);
+                    indexer.add(&cleaned.header, cleaned.marker().as_ref());
                     if let Some(output) = &mut output {
                         self.write(output, &[cleaned.header.as_bytes(), &cleaned.body], pace)?;
                     }
@@ -214,14 +234,38 @@ impl Step {
         Ok(Done::Rewritten(indexer))
     }
 
-    fn clean(&mut self, batch: &Batch) -> Result<Batch, BatchError> {
+    /// One in the dirty part came from the leader, and says nothing of when this replica removed the older records.
+    fn horizon_ms(&self, header: &BatchHeader) -> Option<i64> {
+        header.delete_horizon().filter(|_| header.last_offset() < self.clean_offset)
+    }
+
+    fn aborts_within(&self, segment: &Segment) -> Result<Aborts, Stop> {
+        self.reading(segment, Aborts::within(segment, &self.all))
+    }
+
+    /// For a marker whose transaction has no record left. A consumer or a replica may have read some before they went.
+    fn clean_marker(&mut self, marker: &Batch) -> Result<Batch, BatchError> {
+        let (offset, horizon_ms) = (marker.header.base_offset(), self.horizon_ms(&marker.header));
+        if horizon_ms.is_some_and(|horizon_ms| horizon_ms <= self.pass.now_ms) && offset < self.tombstone_bound {
+            self.last_removed_tombstone = Some(offset);
+            return marker.retain(|_| false, None, 0);
+        }
+        let due_ms = horizon_ms.unwrap_or(self.pass.delete_horizon_ms);
+        self.pass.kept.add(offset, due_ms, self.tombstone_bound);
+        marker.retain(|_| true, Some(due_ms), 0)
+    }
+
+    fn clean(&mut self, batch: &Batch, aborts: &Aborts) -> Result<Batch, BatchError> {
+        let own_horizon_ms = self.horizon_ms(&batch.header);
         let (pass, header) = (&mut self.pass, &batch.header);
-        let Some(keys) = pass.keys.as_ref().filter(|_| !header.is_control() && header.base_offset() < pass.end_offset)
-        else {
+        let Some(keys) = pass.keys.as_ref().filter(|_| header.base_offset() < pass.end_offset) else {
             return Ok(batch.clone());
         };
-        let is_past_horizon = header.delete_horizon().is_some_and(|horizon_ms| horizon_ms <= pass.now_ms);
+        let is_past_horizon = own_horizon_ms.is_some_and(|horizon_ms| horizon_ms <= pass.now_ms);
         let limit_bytes = self.dir.env.options.max_decompressed_bytes;
+        if aborts.hide(header) {
+            return batch.retain(|_| false, None, limit_bytes);
+        }
         let mut verdicts = Vec::new();
         let mut tombstones: Option<(i64, i64)> = None;
         for record in &batch.records(limit_bytes)? {
@@ -238,7 +282,7 @@ impl Step {
         }
         // The clock starts only once every tombstone of the batch has done its work.
         let horizon_ms = (tombstones.is_some() && header.last_offset() < pass.end_offset)
-            .then(|| header.delete_horizon().unwrap_or(pass.delete_horizon_ms));
+            .then(|| own_horizon_ms.unwrap_or(pass.delete_horizon_ms));
         if let Some(((first, last), due_ms)) = tombstones.zip(horizon_ms) {
             [first, last].into_iter().for_each(|offset| pass.kept.add(offset, due_ms, self.tombstone_bound));
         }
@@ -327,6 +371,14 @@ impl Step {
         output.buffer.clear();
         self.report(size_bytes, pace)
     }
+}
+
+/// A marker's clock starts only once nothing else keeps it.
+fn without_horizon(batch: &Batch) -> Batch {
+    let Some(marker) = batch.marker().filter(|_| batch.header.delete_horizon().is_some()) else { return batch.clone() };
+    let mut plain = marker.to_batch(batch.header.max_timestamp());
+    plain.stamp(batch.header.base_offset(), batch.header.leader_epoch());
+    plain
 }
 
 struct Output {

@@ -53,7 +53,7 @@ impl Log {
             };
             let mut position = run.position;
             for batch in run.batches {
-                self.contents.add(&segment, &batch.header, now_ms);
+                self.contents.add(&segment, &batch.header, batch.marker().as_ref(), now_ms);
                 position += batch.size_bytes() as u64;
             }
             self.progress.appended_bytes += position - run.position;
@@ -71,8 +71,9 @@ impl Log {
         let mut order = Order { end_offset: self.end_offset(), epoch: self.last_epoch(), may_overlap: last.is_none() };
         let open = last.filter(|last| {
             let has_room = |kind: IndexKind| {
-                (last.summary.digests[kind as usize].size_bytes + kind.entry_bytes()) as u64
-                    <= config.segment_index_bytes
+                let size_bytes = last.summary.digests[kind as usize].size_bytes;
+                (size_bytes + kind.entry_bytes()) as u64 <= config.segment_index_bytes
+                    || (kind, size_bytes) == (IndexKind::Aborted, 0)
             };
             let is_young = now_ms.saturating_sub(last.history.created_ms) <= config.segment_ms;
             // A truncation replays producers from the segment's start, which it cannot do through compacted batches.

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
-use taffrail_protocol::batch::BatchHeader;
+use taffrail_protocol::batch::{BatchHeader, Marker};
 
 use crate::catalog::{Cleaning, Snapshot};
 use crate::dir::LogDir;
@@ -60,12 +60,12 @@ impl Contents {
     }
 
     /// Takes note of a batch at the end of `segment`, which is the last or the next.
-    pub fn add(&mut self, segment: &Arc<Segment>, header: &BatchHeader, now_ms: i64) {
-        segment.add(header, now_ms);
+    pub fn add(&mut self, segment: &Arc<Segment>, header: &BatchHeader, marker: Option<&Marker>, now_ms: i64) {
+        segment.add(header, marker, now_ms);
         if self.segments.last().is_none_or(|last| !Arc::ptr_eq(last, segment)) {
             self.segments.push(segment.clone());
         }
-        self.producers.add(header, now_ms);
+        self.producers.add(header, marker, now_ms);
         self.end_offset = header.next_offset();
         if self.last_epoch() != Some(header.leader_epoch()) {
             // The first batch of a copy may follow a gap in which its epoch was already under way. A start that is too

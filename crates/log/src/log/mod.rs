@@ -11,7 +11,7 @@ mod truncate;
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use taffrail_protocol::batch::BatchHeader;
+use taffrail_protocol::batch::{BatchHeader, Extent};
 
 pub use self::contents::EpochStart;
 pub(crate) use self::contents::{Contents, Order};
@@ -24,7 +24,7 @@ use crate::flush::Flush;
 use crate::read::{Closed, View};
 use crate::scrub::Blemish;
 use crate::segment::Segment;
-use crate::{Damage, LogConfig, LogId, LogReader, ProducerInfo, Result, SequenceCheck};
+use crate::{Damage, LogConfig, LogId, LogReader, OpenTransaction, ProducerInfo, Result, SequenceCheck};
 
 /// Every change goes through the [`Volume`](crate::Volume).
 pub struct Log {
@@ -130,6 +130,31 @@ impl Log {
     /// In the order of their ids.
     pub fn producers(&self) -> Vec<ProducerInfo> {
         self.contents.producers.describe().collect()
+    }
+
+    pub fn producer(&self, producer_id: i64) -> Option<ProducerInfo> {
+        self.contents.producers.find(producer_id)
+    }
+
+    /// Whether the batch's producer has a transaction open.
+    pub fn is_in_transaction(&self, header: &BatchHeader) -> bool {
+        self.oldest_transaction().is_some()
+            && self.producer(header.producer_id()).is_some_and(|known| known.transaction.is_some())
+    }
+
+    /// Below it, each transaction has ended, by a marker that is below the high watermark.
+    pub fn last_stable_offset(&self) -> i64 {
+        self.contents.producers.stable_offset(self.high_watermark).max(self.start_offset())
+    }
+
+    /// The one that began first.
+    pub fn oldest_transaction(&self) -> Option<OpenTransaction> {
+        self.contents.producers.oldest_transaction()
+    }
+
+    /// For an abort marker that is to be appended next. `None` if the producer has no open transaction.
+    pub fn extent_of(&self, producer_id: i64) -> Option<Extent> {
+        self.contents.producers.extent_of(producer_id, self.end_offset())
     }
 
     pub fn check_sequence(&self, header: &BatchHeader) -> SequenceCheck {

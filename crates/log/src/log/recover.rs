@@ -195,7 +195,7 @@ impl Recovery<'_> {
                 } else if reaches && point != synced {
                     return Err(cursor.damage(&batch, "the batch's offsets are not the ones that were synced").into());
                 }
-                contents.add(segment, &batch.header, self.now_ms);
+                contents.add(segment, &batch.header, cursor.marker(&batch)?.as_ref(), self.now_ms);
             }
             Ok(())
         };

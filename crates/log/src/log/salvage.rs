@@ -97,7 +97,8 @@ impl Log {
             Some(first) => Segment::restore(&self.dir, first).producers_at_start()?,
             None => Some(snapshot.producers.clone()),
         };
-        let producers = producers.and_then(|bytes| Producers::decode(&bytes)).unwrap_or_default();
+        let mut producers = producers.and_then(|bytes| Producers::decode(&bytes)).unwrap_or_default();
+        producers.prepare_replay(start_offset, snapshot.cleaning.purged_below);
         let mut contents = Contents { start_offset, end_offset: start_offset, producers, ..Contents::default() };
 
         while files.binary_search(&FileName { base_offset: contents.end_offset, kind: FileKind::Log }).is_ok() {
@@ -138,7 +139,7 @@ impl Log {
             let appended_ms = listed.map_or(now_ms, |listed| listed.history.appended_ms);
             let mut cursor = Cursor::new(&file, 0..good_bytes, base_offset, Reading::Headers(Wait::Block));
             while let Some(batch) = segment.checked(cursor.next())? {
-                contents.add(&segment, &batch.header, appended_ms);
+                contents.add(&segment, &batch.header, segment.checked(cursor.marker(&batch))?.as_ref(), appended_ms);
             }
             segment.forget_recent();
             file.sync(env)?;

@@ -118,12 +118,13 @@ impl Log {
         }
         let decoded = known.and_then(|(from_offset, bytes)| Some((from_offset, Producers::decode(&bytes)?)));
         let (from_offset, mut producers) = decoded.unwrap_or((first.base_offset, Producers::default()));
+        producers.prepare_replay(from_offset, self.purged_below());
         for segment in segments.iter().filter(|segment| segment.next_offset() > from_offset) {
             let (file, appended_ms) = (segment.file_for_writer()?, segment.meta().history.appended_ms);
             let mut replay = || {
                 let (mut cursor, mut next) = seek(segment, &file, from_offset, Wait::Block)?;
                 while let Some(batch) = next.filter(|batch| batch.header.last_offset() < offset) {
-                    producers.add(&batch.header, appended_ms);
+                    producers.add(&batch.header, cursor.marker(&batch)?.as_ref(), appended_ms);
                     next = cursor.next()?;
                 }
                 Ok(())
@@ -148,11 +149,12 @@ fn head_of(segment: &Arc<Segment>, file: &DataFile, offset: i64) -> Result<Optio
         return Ok(None);
     }
     let (offsets, times) = (segment.entries(IndexKind::Offset)?, segment.entries(IndexKind::Time)?);
-    let mut indexer = Indexer::rewind(&meta.summary, [&offsets, &times], size_bytes);
+    let aborts = segment.entries(IndexKind::Aborted)?;
+    let mut indexer = Indexer::rewind(&meta.summary, [&offsets, &times, &aborts], size_bytes);
     let rest = indexer.summary.size_bytes..size_bytes;
     let mut cursor = Cursor::new(file, rest, segment.base_offset, Reading::Headers(Wait::Block));
     while let Some(batch) = cursor.next()? {
-        indexer.add(&batch.header);
+        indexer.add(&batch.header, cursor.marker(&batch)?.as_ref());
     }
     Ok(Some(Segment::new(&segment.dir, indexer, meta.history, meta.revision, segment.unsaved_producers())))
 }

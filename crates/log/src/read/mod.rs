@@ -10,6 +10,7 @@ use parking_lot::RwLock;
 
 pub use self::slice::Slice;
 pub use self::time::TimedOffset;
+use crate::aborted::{Aborted, overlapping};
 use crate::cursor::{Cursor, Located, Reading};
 use crate::index::{Entry, IndexKind};
 use crate::segment::{DataFile, Segment};
@@ -135,6 +136,25 @@ impl LogReader {
                 found => return Ok(found),
             }
         }
+    }
+
+    /// The same below the last stable offset, with the aborted transactions that have records or a marker in the slice.
+    pub fn committed_slice(
+        &self,
+        from_offset: i64,
+        below_offset: i64,
+        max_bytes: usize,
+        first_batch: FirstBatch,
+        wait: Wait,
+    ) -> Result<Option<(Slice, Vec<Aborted>)>, ReadError> {
+        // In one read, so that compaction cannot take the markers from behind the slice.
+        self.read(|view| {
+            let Some(slice) = self.slice_for_consumer(from_offset, below_offset, max_bytes, first_batch, wait)? else {
+                return Ok(None);
+            };
+            let aborted = overlapping(view.segments_from(from_offset), from_offset..slice.next_offset, wait)?;
+            Ok(Some((slice, aborted)))
+        })
     }
 
     fn view(&self) -> Arc<View> {

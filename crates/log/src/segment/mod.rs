@@ -14,7 +14,7 @@ use std::sync::{Arc, Weak};
 use bytes::Bytes;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
-use taffrail_protocol::batch::{BatchHeader, NO_TIMESTAMP};
+use taffrail_protocol::batch::{BatchHeader, Marker, NO_TIMESTAMP};
 
 pub(crate) use self::file::DataFile;
 use self::recent::Recent;
@@ -73,7 +73,7 @@ struct State {
     history: History,
     recent: Recent,
     /// What the index files should hold. `None` until this segment has made its own.
-    saved: [Option<Digest>; 2],
+    saved: [Option<Digest>; 3],
     /// The producers at the segment's start, until they are in their file.
     unsaved_producers: Option<Bytes>,
 }
@@ -83,7 +83,7 @@ struct Handles {
     /// Outlives `kept` while the writer or a slice holds the file, so that a file is never open twice.
     file: Weak<DataFile>,
     kept: Option<Arc<DataFile>>,
-    maps: [Option<Arc<dyn Mapping>>; 2],
+    maps: [Option<Arc<dyn Mapping>>; 3],
     in_pool: bool,
     used: bool,
 }
@@ -106,7 +106,7 @@ impl Segment {
                 indexer,
                 history,
                 recent: Recent::default(),
-                saved: [None; 2],
+                saved: [None; 3],
                 unsaved_producers,
             }),
             handles: Mutex::default(),
@@ -140,15 +140,19 @@ impl Segment {
         self.state.lock().indexer.summary.next_offset
     }
 
+    pub fn first_aborted_offset(&self) -> Option<i64> {
+        self.state.lock().indexer.summary.first_aborted_offset
+    }
+
     /// Takes note of a batch that is now at the end of the file.
-    pub fn add(&self, header: &BatchHeader, now_ms: i64) {
+    pub fn add(&self, header: &BatchHeader, marker: Option<&Marker>, now_ms: i64) {
         let state = &mut *self.state.lock();
         let Summary { next_offset, size_bytes, .. } = state.indexer.summary;
         if size_bytes == 0 {
             state.history.first_timestamp_ms = header.max_timestamp();
         }
         state.history.appended_ms = now_ms;
-        state.indexer.add(header);
+        state.indexer.add(header, marker);
         state.recent.push(next_offset..header.next_offset(), size_bytes..state.indexer.summary.size_bytes);
     }
 

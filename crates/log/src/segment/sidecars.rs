@@ -1,4 +1,4 @@
-//! The files beside a `.log`: its two indexes, and the producers' state at its start.
+//! The files beside a `.log`: its indexes, and the producers' state at its start.
 
 use std::io;
 use std::sync::Arc;
@@ -38,6 +38,23 @@ impl Segment {
         Ok((before, saved_after.or(after)))
     }
 
+    /// What `read` makes of the saved entries of an index, and of the others.
+    pub fn scan<T>(
+        self: &Arc<Self>,
+        kind: IndexKind,
+        wait: Wait,
+        read: impl Fn(&[u8]) -> T,
+    ) -> Result<[T; 2], ReadError> {
+        let state = self.state.lock();
+        let (saved, later) =
+            (state.saved[kind as usize].unwrap_or_default(), read(&state.indexer.unsaved[kind as usize]));
+        drop(state);
+        if saved.size_bytes == 0 {
+            return Ok([read(&[]), later]);
+        }
+        Ok([read(&self.map(kind, saved, wait)?.bytes()[..saved.size_bytes]), later])
+    }
+
     /// Every entry of an index. Only the writer's copy is sure to stay complete.
     pub fn entries(self: &Arc<Self>, kind: IndexKind) -> Result<Vec<u8>, ReadError> {
         let state = self.state.lock();
@@ -61,7 +78,7 @@ impl Segment {
         let file = self.dir.env.disk.open(&self.dir.file(self.base_offset, kind.file()));
         let map = match file.and_then(|file| file.map(saved.size_bytes)) {
             // The path may have led to a successor's file, which only the directory's lock would have prevented.
-            Ok(map) if !self.is_retired() && Digest::of(map.bytes()) == saved => map,
+            Ok(map) if !self.is_retired() && Digest::of(kind, map.bytes()) == saved => map,
             _ => Box::new(self.rebuild(kind, saved)?),
         };
         let map = Arc::<dyn Mapping>::from(map);
@@ -81,7 +98,7 @@ impl Segment {
         while indexer.summary.digests[kind as usize].size_bytes < saved.size_bytes
             && let Some(located) = cursor.next()?
         {
-            indexer.add(&located.header);
+            indexer.add(&located.header, cursor.marker(&located)?.as_ref());
         }
         if indexer.summary.digests[kind as usize] != saved {
             return Err(file
@@ -125,6 +142,12 @@ impl Segment {
         }
         let entries = state.indexer.unsaved[kind as usize].clone();
         drop(state);
+        if kind == IndexKind::Aborted && digest.size_bytes == 0 {
+            // The file would be that of the segment which this one has replaced.
+            if_found(self.dir.env.disk.remove(path))?;
+            self.state.lock().saved[kind as usize] = Some(digest);
+            return Ok(());
+        }
         let existing = if position == 0 { None } else { if_found(self.dir.env.disk.open(path))? };
         let file = existing.map_or_else(|| self.replace(kind.file()), Ok)?;
         file.write_at(position as u64, &entries)?;

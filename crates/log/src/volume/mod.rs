@@ -134,6 +134,7 @@ impl Volume {
     pub fn set_high_watermark(&mut self, id: LogId, offset: i64) {
         let Some(log) = self.logs.get_mut(&id) else { return };
         let offset = offset.clamp(log.start_offset(), log.end_offset());
+        log.contents.producers.settle(offset);
         if std::mem::replace(&mut log.high_watermark, offset) != offset {
             mark_busy(&mut self.busy, log);
         }

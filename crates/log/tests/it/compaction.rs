@@ -317,3 +317,16 @@ fn a_copy_of_a_compacted_log_has_the_same_epochs() {
         }
     }
 }
+
+#[test]
+fn a_horizon_that_came_from_the_leader_starts_again() {
+    let (mut bench, _) = Bench::simulated(1, config());
+    put(&mut bench, &["a=1"]);
+    bench.put(A, keyed(BatchBuilder::default(), "a").retain(|_| true, Some(START_MS), 0).unwrap());
+    roll(&mut bench);
+    bench.wait(1000);
+    bench.wait(1000);
+    assert_eq!(stored(&bench), "1:a");
+    bench.wait(10_000);
+    assert_eq!(stored(&bench), "");
+}

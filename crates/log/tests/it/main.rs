@@ -15,3 +15,4 @@ mod scrub;
 mod support;
 mod syncing;
 mod threads;
+mod transactions;

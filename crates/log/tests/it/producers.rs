@@ -46,7 +46,15 @@ fn the_last_five_batches_are_known_and_a_new_epoch_starts_at_zero() {
         (check(&bench, 1, 5, 2, 2), check(&bench, 1, 4, 10, 2)),
         (SequenceCheck::Next, SequenceCheck::StaleEpoch)
     );
-    let described = ProducerInfo { producer_id: 1, epoch: 5, last_sequence: 1, last_offset: 13, last_timestamp_ms: -1 };
+    let described = ProducerInfo {
+        producer_id: 1,
+        epoch: 5,
+        last_sequence: 1,
+        last_offset: 13,
+        last_timestamp_ms: -1,
+        coordinator_epoch: -1,
+        transaction: None,
+    };
     assert_eq!(bench.log(A).producers(), [described]);
 }
 

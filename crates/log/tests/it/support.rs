@@ -27,7 +27,12 @@ pub struct Row {
     pub value: Option<Vec<u8>>,
 }
 
+/// Without markers.
 pub fn rows(batches: &[Batch]) -> Vec<Row> {
+    all_rows(batches.iter().filter(|batch| !batch.header.is_control()))
+}
+
+pub fn all_rows<'a>(batches: impl IntoIterator<Item = &'a Batch>) -> Vec<Row> {
     let mut rows = Vec::new();
     for batch in batches {
         for record in &batch.records(1 << 30).unwrap() {

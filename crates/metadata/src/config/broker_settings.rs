@@ -119,6 +119,39 @@ const GROUPS: &[Setting] = &[
     ),
 ];
 
+const TRANSACTIONS: &[Setting] = &[
+    Setting::new(
+        "transaction.max.ids.per.partition",
+        POSITIVE,
+        "100000",
+        "Transactional ids in one partition of __transaction_state.",
+    ),
+    Setting::new("transaction.max.timeout.ms", POSITIVE, "900000", "The longest timeout that a producer may ask."),
+    Setting::unset(
+        "transaction.state.log.min.isr",
+        POSITIVE,
+        "min.insync.replicas of __transaction_state, when created. Unset: as for other topics.",
+    ),
+    Setting::new(
+        "transaction.state.log.num.partitions",
+        PARTITIONS,
+        "50",
+        "Partitions of __transaction_state, when created.",
+    ),
+    Setting::unset(
+        "transaction.state.log.replication.factor",
+        FACTOR,
+        "Replicas of __transaction_state, when created. Unset: 3, or the number of brokers if that is less.",
+    ),
+    Setting::new(
+        "transaction.state.log.segment.bytes",
+        Kind::int(1024),
+        "104857600",
+        "Segment size of __transaction_state, when created.",
+    ),
+    Setting::new("transactional.id.expiration.ms", POSITIVE, "604800000", "Forget an id that is unused for this long."),
+];
+
 const PROCESS: &[Setting] = &[
     Setting::unset(
         "advertised.listeners",
@@ -190,11 +223,14 @@ const WITHOUT_EFFECT: &[(&str, &[&str])] = &[
             "socket.listen.backlog.size",
             "socket.receive.buffer.bytes",
             "socket.send.buffer.bytes",
+            "transaction.state.log.load.buffer.size",
         ],
     ),
     (
         "This work starts as soon as it is due.",
         &[
+            "add.partitions.to.txn.retry.backoff.max.ms",
+            "add.partitions.to.txn.retry.backoff.ms",
             "group.coordinator.append.linger.ms",
             "leader.imbalance.check.interval.seconds",
             "leader.imbalance.per.broker.percentage",
@@ -205,6 +241,8 @@ const WITHOUT_EFFECT: &[(&str, &[&str])] = &[
             "log.initial.task.delay.ms",
             "log.retention.check.interval.ms",
             "producer.id.expiration.check.interval.ms",
+            "transaction.abort.timed.out.transaction.cleanup.interval.ms",
+            "transaction.remove.expired.transaction.cleanup.interval.ms",
             "unclean.leader.election.interval.ms",
         ],
     ),
@@ -216,6 +254,7 @@ const WITHOUT_EFFECT: &[(&str, &[&str])] = &[
             "group.coordinator.new.enable",
             "group.coordinator.rebalance.protocols",
             "log.cleaner.enable",
+            "transaction.partition.verification.enable",
         ],
     ),
     (
@@ -225,21 +264,6 @@ const WITHOUT_EFFECT: &[(&str, &[&str])] = &[
             "group.consumer.max.session.timeout.ms",
             "group.consumer.min.heartbeat.interval.ms",
             "group.consumer.min.session.timeout.ms",
-        ],
-    ),
-    (
-        "Transactions are not served.",
-        &[
-            "transaction.abort.timed.out.transaction.cleanup.interval.ms",
-            "transaction.max.timeout.ms",
-            "transaction.partition.verification.enable",
-            "transaction.remove.expired.transaction.cleanup.interval.ms",
-            "transaction.state.log.load.buffer.size",
-            "transaction.state.log.min.isr",
-            "transaction.state.log.num.partitions",
-            "transaction.state.log.replication.factor",
-            "transaction.state.log.segment.bytes",
-            "transactional.id.expiration.ms",
         ],
     ),
     (
@@ -290,7 +314,7 @@ pub fn broker_settings() -> &'static [Setting] {
         let without_effect = WITHOUT_EFFECT
             .iter()
             .flat_map(|(why, names)| names.iter().map(|name| Setting::unset(name, Text, why).without_effect()));
-        let mut all = [CLUSTER, GROUPS, PROCESS].concat();
+        let mut all = [CLUSTER, GROUPS, TRANSACTIONS, PROCESS].concat();
         all.extend(topic_defaults.chain(without_effect));
         all.sort_by_key(|setting| setting.name);
         all

@@ -8,6 +8,7 @@ mod compress;
 mod decompress;
 mod error;
 mod header;
+mod marker;
 mod record;
 mod validate;
 mod varint;
@@ -18,6 +19,7 @@ use crc_fast::{CrcAlgorithm, Digest};
 pub use builder::BatchBuilder;
 pub use error::BatchError;
 pub use header::{BatchHeader, Compression, HEADER_BYTES, TimestampType};
+pub use marker::{Extent, Marker, Verdict};
 pub use record::{Header, Headers, Record, RecordIter, Records};
 pub use validate::{Rules, offending_records, validate};
 

@@ -3,6 +3,8 @@
 //! Structs and fields have Kafka's names, and `Default` gives Kafka's defaults. A nullable field marked `empty()`
 //! therefore starts as `Some` of an empty value, not as `None`.
 
+pub mod add_offsets_to_txn;
+pub mod add_partitions_to_txn;
 pub mod alter_configs;
 pub mod alter_partition_reassignments;
 pub mod api_versions;
@@ -20,7 +22,9 @@ pub mod describe_groups;
 pub mod describe_log_dirs;
 pub mod describe_producers;
 pub mod describe_topic_partitions;
+pub mod describe_transactions;
 pub mod elect_leaders;
+pub mod end_txn;
 pub mod fetch;
 pub mod find_coordinator;
 pub mod heartbeat;
@@ -32,6 +36,7 @@ pub mod list_config_resources;
 pub mod list_groups;
 pub mod list_offsets;
 pub mod list_partition_reassignments;
+pub mod list_transactions;
 pub mod metadata;
 pub mod offset_commit;
 pub mod offset_delete;
@@ -39,6 +44,8 @@ pub mod offset_fetch;
 pub mod offset_for_leader_epoch;
 pub mod produce;
 pub mod sync_group;
+pub mod txn_offset_commit;
+pub mod write_txn_markers;
 
 fn empty<T: Default>() -> Option<T> {
     Some(T::default())
@@ -88,6 +95,11 @@ apis! {
     21 DeleteRecords: delete_records::{DeleteRecordsRequest, DeleteRecordsResponse},
     22 InitProducerId: init_producer_id::{InitProducerIdRequest, InitProducerIdResponse},
     23 OffsetForLeaderEpoch: offset_for_leader_epoch::{OffsetForLeaderEpochRequest, OffsetForLeaderEpochResponse},
+    24 AddPartitionsToTxn: add_partitions_to_txn::{AddPartitionsToTxnRequest, AddPartitionsToTxnResponse},
+    25 AddOffsetsToTxn: add_offsets_to_txn::{AddOffsetsToTxnRequest, AddOffsetsToTxnResponse},
+    26 EndTxn: end_txn::{EndTxnRequest, EndTxnResponse},
+    27 WriteTxnMarkers: write_txn_markers::{WriteTxnMarkersRequest, WriteTxnMarkersResponse},
+    28 TxnOffsetCommit: txn_offset_commit::{TxnOffsetCommitRequest, TxnOffsetCommitResponse},
     32 DescribeConfigs: describe_configs::{DescribeConfigsRequest, DescribeConfigsResponse},
     33 AlterConfigs: alter_configs::{AlterConfigsRequest, AlterConfigsResponse},
     35 DescribeLogDirs: describe_log_dirs::{DescribeLogDirsRequest, DescribeLogDirsResponse},
@@ -103,6 +115,8 @@ apis! {
     47 OffsetDelete: offset_delete::{OffsetDeleteRequest, OffsetDeleteResponse},
     60 DescribeCluster: describe_cluster::{DescribeClusterRequest, DescribeClusterResponse},
     61 DescribeProducers: describe_producers::{DescribeProducersRequest, DescribeProducersResponse},
+    65 DescribeTransactions: describe_transactions::{DescribeTransactionsRequest, DescribeTransactionsResponse},
+    66 ListTransactions: list_transactions::{ListTransactionsRequest, ListTransactionsResponse},
     68 ConsumerGroupHeartbeat:
         consumer_group_heartbeat::{ConsumerGroupHeartbeatRequest, ConsumerGroupHeartbeatResponse},
     69 ConsumerGroupDescribe: consumer_group_describe::{ConsumerGroupDescribeRequest, ConsumerGroupDescribeResponse},

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use taffrail_log::{EpochStart, FirstBatch, Log, SequenceCheck, TimedOffset};
 use taffrail_protocol::batch::Batch;
 
-use crate::support::{Row, read, read_all, rows};
+use crate::support::{Row, all_rows, read, read_all, rows};
 
 #[derive(Clone, Default)]
 pub struct History {
@@ -80,20 +80,36 @@ impl History {
             return if stored == self.live() { Ok(()) } else { Err("the batches differ".into()) };
         }
         let is_live = |row: &&Row| row.offset >= self.start_offset;
+        let markers: BTreeSet<_> =
+            stored.iter().filter_map(|batch| batch.marker().map(|_| batch.header.base_offset())).collect();
+        let (aborted, stable_offset) =
+            (self.aborted_offsets(), self.stable_offset(self.committed_offset, self.start_offset));
         let stored = rows(stored);
         let stored: BTreeMap<_, _> = stored.iter().filter(is_live).map(|row| (row.offset, row)).collect();
+        for transaction in self.transactions() {
+            let Some((offset, _)) = transaction.marker.filter(|(offset, _)| *offset >= self.start_offset) else {
+                continue;
+            };
+            let is_needed =
+                offset >= stable_offset || transaction.offsets.iter().any(|offset| stored.contains_key(offset));
+            if is_needed && !markers.contains(&offset) {
+                return Err(format!("the marker at {offset} is gone"));
+            }
+        }
         let (mut superseded, mut deleted, mut found) = (BTreeSet::new(), BTreeSet::new(), 0);
         for row in self.rows.iter().rev().filter(is_live) {
             match stored.get(&row.offset) {
                 Some(&stored) if stored != row => return Err(format!("{row:?} has become {stored:?}")),
+                Some(_) if aborted.contains(&row.offset) => found += 1,
                 Some(_) if deleted.contains(&row.key) => return Err(format!("{row:?} has outlived its tombstone")),
                 Some(_) => found += 1,
-                None if row.offset >= self.committed_offset => return Err(format!("uncommitted {row:?} is gone")),
+                None if row.offset >= stable_offset => return Err(format!("unstable {row:?} is gone")),
+                None if aborted.contains(&row.offset) => {}
                 None if row.value.is_none() => _ = deleted.insert(&row.key),
                 None if !superseded.contains(&row.key) => return Err(format!("{row:?} was its key's last value")),
                 None => {}
             }
-            if row.offset < self.committed_offset {
+            if row.offset < stable_offset && !aborted.contains(&row.offset) {
                 superseded.insert(&row.key);
             }
         }
@@ -107,6 +123,7 @@ impl History {
         self.compare(&stored, is_compacted).unwrap();
         self.check_epochs(log);
         self.check_producers(log);
+        self.check_transactions(log, &stored, rng);
         if !stored.is_empty() {
             (0..4).for_each(|_| self.check_slice(log, &stored, rng));
             self.check_times(log, &stored, rng);
@@ -137,7 +154,9 @@ impl History {
     pub fn batches_of(&self, producer_id: i64) -> Vec<&Batch> {
         let mut own = self.batches.iter().rev().filter(|batch| batch.header.producer_id() == producer_id).peekable();
         let epoch = own.peek().map(|last| last.header.producer_epoch());
-        own.take_while(|batch| Some(batch.header.producer_epoch()) == epoch).collect()
+        own.take_while(|batch| Some(batch.header.producer_epoch()) == epoch)
+            .filter(|batch| !batch.header.is_control())
+            .collect()
     }
 
     fn check_producers(&self, log: &Log) {
@@ -177,7 +196,7 @@ impl History {
         let below_offset = rng.i64(self.start_offset..self.end_offset + 3);
         let timed = |batch: &Batch| {
             let leader_epoch = batch.header.leader_epoch();
-            let rows = rows(std::slice::from_ref(batch)).into_iter();
+            let rows = all_rows([batch]).into_iter();
             rows.map(move |row| TimedOffset { offset: row.offset, timestamp_ms: row.timestamp_ms, leader_epoch })
         };
         let all: Vec<_> = stored.iter().flat_map(timed).collect();

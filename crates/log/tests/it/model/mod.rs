@@ -2,6 +2,7 @@
 
 mod history;
 mod random;
+mod transactions;
 mod world;
 
 use std::ops::Range;

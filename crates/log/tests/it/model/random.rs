@@ -2,7 +2,7 @@
 
 use fastrand::Rng;
 use taffrail_log::{LogConfig, VolumeOptions};
-use taffrail_protocol::batch::{Batch, BatchBuilder, Compression};
+use taffrail_protocol::batch::{Batch, BatchBuilder, Compression, Extent, Marker, Verdict};
 
 use super::history::History;
 
@@ -35,14 +35,38 @@ pub fn config(rng: &mut Rng, number: usize) -> LogConfig {
     }
 }
 
+/// The producers from this id on are transactional.
+const TRANSACTIONAL_FROM: i64 = 3;
+
+fn marker(rng: &mut Rng, history: &History, producer_id: i64, producer_epoch: i16, now_ms: i64) -> Batch {
+    let open: Vec<_> = history.transactions().into_iter().filter(|one| one.marker.is_none()).collect();
+    let (own, others): (Vec<_>, Vec<_>) = open.iter().partition(|one| one.producer_id == producer_id);
+    let stable_offset = others.iter().map(|one| one.offsets[0]).fold(history.end_offset + 1, i64::min);
+    let verdict = Verdict::of(rng.bool());
+    let extent = own
+        .first()
+        .filter(|_| verdict == Verdict::Abort)
+        .map(|own| Extent { first_offset: own.offsets[0], stable_offset });
+    Marker { producer_id, producer_epoch, coordinator_epoch: 0, verdict, extent }.to_batch(now_ms)
+}
+
 /// A batch that a leader would accept after `history`.
 pub fn batch(rng: &mut Rng, history: &History, now_ms: i64) -> Batch {
     let mut builder = BatchBuilder::new(if rng.u8(..8) == 0 { Compression::Lz4 } else { Compression::None });
-    let producer_id = rng.i64(-1..3);
+    let producer_id = rng.i64(-1..6);
+    let latest = history.batches.iter().rfind(|batch| batch.header.producer_id() == producer_id);
+    let latest_epoch = latest.map_or(0, |latest| latest.header.producer_epoch());
+    if producer_id >= TRANSACTIONAL_FROM {
+        if rng.u8(..5) < 2 {
+            let epoch = latest_epoch + i16::from(rng.bool());
+            return marker(rng, history, producer_id, epoch, now_ms);
+        }
+        builder = builder.transactional();
+    }
     if producer_id >= 0 {
         let (epoch, sequence) = match history.batches_of(producer_id).first().map(|last| last.header) {
             Some(last) if rng.u8(..20) > 0 => (last.producer_epoch(), last.last_sequence() + 1),
-            last => (last.map_or(0, |last| last.producer_epoch() + 1), 0),
+            last => (latest_epoch + i16::from(last.is_some()), 0),
         };
         builder = builder.producer(producer_id, epoch, sequence);
     }

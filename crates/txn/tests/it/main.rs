@@ -1,0 +1,4 @@
+mod harness;
+mod random;
+mod rules;
+mod storage;
