@@ -4,12 +4,14 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
+use taffrail_access::Vault;
 use taffrail_metadata::proposals::Actor;
 use taffrail_store::Metadata;
 use tokio::sync::{Notify, Semaphore, watch};
 
 use crate::group::Groups;
 use crate::metrics::Metrics;
+use crate::net::{Admission, Memory};
 use crate::peer::Peers;
 use crate::producer_ids::ProducerIds;
 use crate::replica::{EngineHandle, Hosted};
@@ -28,6 +30,9 @@ pub struct Broker {
     pub peers: Peers,
     pub producer_ids: ProducerIds,
     pub fetch_session_slots: Arc<Semaphore>,
+    pub admission: Arc<Admission>,
+    pub memory: Arc<Memory>,
+    pub vault: Vault,
     pub metrics: Metrics,
     /// Set while neither the store nor any peer can be heard (rule 12).
     pub isolated: watch::Sender<bool>,

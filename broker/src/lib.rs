@@ -4,6 +4,7 @@
 //! move bytes for them, `node` starts and stops one broker, and [`launch`] is the command line.
 
 pub mod api;
+mod auth;
 mod broker;
 pub mod clock;
 pub mod controller;
@@ -12,6 +13,7 @@ mod group;
 mod http;
 mod joining;
 pub mod launch;
+mod limits;
 mod metrics;
 mod net;
 mod node;

@@ -16,6 +16,7 @@ pub struct Metrics {
     /// In the order of [`APIS`].
     requests: Vec<IntCounter>,
     connections: IntGauge,
+    failed_logins: IntCounter,
     controller: IntGauge,
     offline: IntGauge,
     leaders: IntGauge,
@@ -53,6 +54,7 @@ impl Metrics {
         Ok(Self {
             requests: APIS.iter().map(|api| requests.with_label_values(&[api.name])).collect(),
             connections: gauge("taffrail_connections", "Open client connections.")?,
+            failed_logins: register(&registry, IntCounter::new("taffrail_failed_logins_total", "SASL logins denied."))?,
             controller: gauge(
                 "kafka_controller_kafkacontroller_activecontrollercount",
                 "1 on the broker that holds the controller Lease.",
@@ -93,6 +95,10 @@ impl Metrics {
     pub fn count_connection(&self) -> Counted {
         self.connections.inc();
         Counted(self.connections.clone())
+    }
+
+    pub fn count_failed_login(&self) {
+        self.failed_logins.inc();
     }
 
     pub fn set_controller(&self, is_controller: bool) {

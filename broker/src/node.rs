@@ -18,6 +18,7 @@ use tokio::time::timeout;
 use tracing::Instrument;
 use uuid::Uuid;
 
+use crate::auth::{Listener, add_users};
 use crate::broker::Broker;
 use crate::data_dir::DataDir;
 use crate::joining::join_cluster;
@@ -129,7 +130,11 @@ fn spawn(tasks: &mut JoinSet<()>, task: impl Future<Output = ()> + Send + 'stati
 impl Node {
     /// Returns once the broker serves clients.
     pub async fn start(mut plan: Plan) -> Result<Self> {
-        let metadata = join_cluster(&mut plan).await?;
+        let listeners = Listener::load_all(&plan.client_ports.keys().collect::<Vec<_>>(), &plan.settings)?;
+        let (metadata, vault) = (join_cluster(&mut plan).await?, plan.secret.vault());
+        if let Some(path) = plan.settings.given.get("sasl.users.file") {
+            add_users(path.as_ref(), &vault, &metadata).await?;
+        }
         let (volume, recovery) = open_logs(plan.data.path().join("logs")).await?;
         let (incarnation, lease) = (Uuid::new_v4(), plan.settings.lease);
         let note = VolumeNote::Cluster(metadata.image().cluster_id);
@@ -148,7 +153,10 @@ impl Node {
             data_path: plan.data.path().to_owned(),
             engine: block_in_place(|| EngineHandle::start(me, volume, metadata.clone()))?,
             metadata,
-            peers: Peers::new(plan.secret),
+            peers: Peers::new(plan.secret)?,
+            vault,
+            admission: Arc::new(net::Admission::new(plan.settings.connections.clone())),
+            memory: Arc::new(net::Memory::new(plan.settings.client_memory_bytes)),
             groups: Default::default(),
             producer_ids: Default::default(),
             fetch_session_slots: Arc::new(Semaphore::new(plan.settings.fetch_session_slots)),
@@ -170,8 +178,8 @@ impl Node {
         spawn(&mut background, group::run(broker.clone()));
         let stocked = broker.clone();
         spawn(&mut background, async move { stocked.producer_ids.keep_stocked(&stocked.metadata).await });
-        for (name, port) in plan.client_ports {
-            spawn(&mut clients, net::serve_clients(broker.clone(), name.into(), port.socket));
+        for (listener, port) in listeners.into_iter().zip(plan.client_ports.into_values()) {
+            spawn(&mut clients, net::serve_clients(broker.clone(), listener.into(), port.socket));
         }
         let cluster = broker.metadata.image().cluster_id_text();
         tracing::info!(cluster, epoch = me.epoch, after_clean_shutdown = recovery.shutdown_token.is_some(), "started");

@@ -7,17 +7,29 @@ use std::str::FromStr;
 use std::time::Duration;
 
 use anyhow::{Context as _, Result, bail, ensure};
-use taffrail_metadata::config::{Configs, find_broker_setting, list_items};
+use taffrail_metadata::config::{Configs, LISTENER_SETTINGS, find_broker_setting, list_items};
 use taffrail_metadata::{BrokerId, Endpoint};
 
+use crate::auth::Protocol;
+use crate::limits::{client_memory_bytes, connection_limits};
+use crate::net::ConnectionLimits;
+
 const MAX_FILE_BYTES: u64 = 1 << 20;
+const LISTENER_PREFIX: &str = "listener.name.";
 
 #[derive(Clone, Debug)]
 pub struct Settings {
     /// Everything that was set, in its normal form. The cluster-wide settings go on to the image.
     pub given: Configs,
+    /// What was set for one listener alone, by its name.
+    for_listeners: BTreeMap<String, Configs>,
     pub lease: Duration,
     pub max_request_bytes: usize,
+    pub client_memory_bytes: usize,
+    pub connections: ConnectionLimits,
+    pub login_timeout: Duration,
+    pub failed_login_delay: Duration,
+    pub peer_protocol: Protocol,
     pub max_idle: Duration,
     pub fetch_session_slots: usize,
     pub network_threads: usize,
@@ -34,15 +46,40 @@ impl Settings {
         for assignment in overrides {
             given.extend([parse_assignment(assignment)?]);
         }
+        let mut for_listeners: BTreeMap<String, Configs> = BTreeMap::new();
+        for (name, value) in given.extract_if(.., |name, _| split_listener(name).is_some()) {
+            if let Some((listener, setting)) = split_listener(&name) {
+                for_listeners.entry(listener.to_owned()).or_default().insert(setting.to_owned(), value);
+            }
+        }
+        let client_memory_bytes = client_memory_bytes(value(&given, "queued.max.request.bytes")?)?;
+        let overrides = given.get("max.connections.per.ip.overrides").map_or("", String::as_str);
+        let (in_all, per_address) = (value(&given, "max.connections")?, value(&given, "max.connections.per.ip")?);
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
         Ok(Self {
             lease: Duration::from_millis(value(&given, "broker.session.timeout.ms")?),
-            max_request_bytes: value(&given, "socket.request.max.bytes")?,
+            max_request_bytes: value::<usize>(&given, "socket.request.max.bytes")?.min(client_memory_bytes / 2),
+            client_memory_bytes,
+            connections: connection_limits(in_all, per_address, overrides)?,
+            login_timeout: Duration::from_millis(value(&given, "connection.login.timeout.ms")?),
+            failed_login_delay: Duration::from_millis(value(&given, "connection.failed.authentication.delay.ms")?),
+            peer_protocol: value(&given, "security.inter.broker.protocol")?,
+            for_listeners,
             max_idle: Duration::from_millis(value(&given, "connections.max.idle.ms")?),
             fetch_session_slots: value(&given, "max.incremental.fetch.session.cache.slots")?,
             network_threads: value(&given, "num.network.threads").unwrap_or((cores / 2).clamp(1, 8)),
             given,
         })
+    }
+
+    pub fn listeners_with_own_settings(&self) -> impl Iterator<Item = &String> {
+        self.for_listeners.keys()
+    }
+
+    /// The listener's own value, or else the one for all.
+    pub fn of_listener(&self, listener: &str, setting: &str) -> Option<&str> {
+        let own = self.for_listeners.get(listener).and_then(|own| own.get(setting));
+        own.or(self.given.get(setting)).map(String::as_str)
     }
 
     pub fn rack(&self) -> Option<String> {
@@ -59,13 +96,7 @@ impl Settings {
         let parse = |item: &str| {
             let (name, address) =
                 item.split_once("://").with_context(|| format!("{item:?} is not name://host:port"))?;
-            let name = name.to_ascii_lowercase();
-            // Under these names Kafka encrypts or authenticates, and nobody should believe that we do.
-            ensure!(
-                !["ssl", "sasl_ssl", "sasl_plaintext"].contains(&name.as_str()),
-                "{item:?}: only plaintext is served"
-            );
-            Ok((name, parse_endpoint(address)?))
+            anyhow::Ok((name.to_ascii_lowercase(), parse_endpoint(address)?))
         };
         let listeners: Vec<_> = list_items(&list).map(parse).collect::<Result<_>>().context(setting.to_owned())?;
         let distinct: BTreeMap<_, _> = listeners.iter().cloned().collect();
@@ -88,14 +119,24 @@ pub fn parse_endpoint(text: &str) -> Result<Endpoint> {
     Ok(Endpoint { host: host.to_owned(), port })
 }
 
+/// The listener and the setting, if the name has both.
+fn split_listener(name: &str) -> Option<(&str, &str)> {
+    name.strip_prefix(LISTENER_PREFIX)?.split_once('.')
+}
+
 fn parse_assignment(text: &str) -> Result<(String, String)> {
     let Some((name, value)) = text.split_once('=') else { bail!("{text:?} is not NAME=VALUE") };
+    if let Some((listener, name)) = split_listener(name.trim()) {
+        let setting = LISTENER_SETTINGS.iter().find(|setting| setting.name == name);
+        let setting = setting.with_context(|| format!("{name:?} is not a setting that one listener can have"))?;
+        return Ok((format!("{LISTENER_PREFIX}{}.{name}", listener.to_ascii_lowercase()), setting.check(value)?));
+    }
     let setting = find_broker_setting(name.trim())?;
     Ok((setting.name.to_owned(), setting.check(value)?))
 }
 
 /// Editors on Windows save UTF-16 when asked for "Unicode". Old ones save Latin-1, which can only be in a comment.
-fn read_text(path: &Path) -> Result<String> {
+pub fn read_text(path: &Path) -> Result<String> {
     let mut bytes = Vec::new();
     std::fs::File::open(path)?.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes)?;
     ensure!(bytes.len() as u64 <= MAX_FILE_BYTES, "it is larger than {MAX_FILE_BYTES} bytes");
@@ -109,11 +150,16 @@ fn read_text(path: &Path) -> Result<String> {
     })
 }
 
+/// The lines that are neither blank nor comments, trimmed, with their numbers.
+pub fn meaningful_lines(text: &str) -> impl Iterator<Item = (usize, &str)> {
+    let lines = text.trim_start_matches('\u{feff}').lines().flat_map(|line| line.split('\r'));
+    (1..).zip(lines.map(str::trim)).filter(|(_, line)| !line.is_empty() && !line.starts_with(['#', '!']))
+}
+
 fn parse_file(text: &str) -> Result<Configs> {
-    let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n");
-    let lines = (1..).zip(text.split(['\n', '\r']).map(str::trim));
-    let settings = lines.filter(|(_, line)| !line.is_empty() && !line.starts_with(['#', '!']));
-    settings.map(|(number, line)| parse_assignment(line).with_context(|| format!("line {number}"))).collect()
+    meaningful_lines(text)
+        .map(|(number, line)| parse_assignment(line).with_context(|| format!("line {number}")))
+        .collect()
 }
 
 #[cfg(test)]
@@ -135,12 +181,11 @@ mod tests {
     }
 
     #[test]
-    fn listeners_take_the_brokers_id_and_refuse_to_pose_as_secure() {
+    fn listeners_take_the_brokers_id() {
         let load =
             |value: &str| Settings::load(None, &[format!("listeners={value}")]).unwrap().listeners("listeners", 2);
         let listeners = load("PLAIN://b-{id}.example:1, six://[::1]:2").unwrap();
         let shown: Vec<String> = listeners.iter().map(|(name, endpoint)| format!("{name} {endpoint}")).collect();
         assert_eq!(shown, ["plain b-2.example:1", "six [::1]:2"]);
-        assert!(format!("{:#}", load("SSL://:9093").unwrap_err()).contains("only plaintext"));
     }
 }

@@ -55,6 +55,8 @@ impl From<Refusal> for Failure {
             Reason::ElectionNotNeeded => ErrorCode::ELECTION_NOT_NEEDED,
             Reason::PreferredLeaderUnavailable => ErrorCode::PREFERRED_LEADER_NOT_AVAILABLE,
             Reason::NoEligibleLeader => ErrorCode::ELIGIBLE_LEADERS_NOT_AVAILABLE,
+            Reason::InvalidCredential => ErrorCode::UNACCEPTABLE_CREDENTIAL,
+            Reason::UnknownCredential => ErrorCode::RESOURCE_NOT_FOUND,
             Reason::NoReassignment => ErrorCode::NO_REASSIGNMENT_IN_PROGRESS,
         };
         Self::new(code, refusal.message)

@@ -20,7 +20,7 @@ impl Serve for DescribeClusterRequest {
             let error_message = Some("there are only broker endpoints".to_owned());
             return DescribeClusterResponse { error_code, error_message, ..Default::default() };
         }
-        let (image, listener) = (&call.broker().hosted().image, &*call.client.listener);
+        let (image, listener) = (&call.broker().hosted().image, &call.client.listener.name);
         let brokers = image.brokers.iter().filter_map(|(id, broker)| {
             let is_fenced = broker.state == BrokerState::Fenced;
             let node = node(image, listener, *id).filter(|_| self.include_fenced_brokers || !is_fenced)?;

@@ -171,7 +171,7 @@ fn inspect(call: &Call, request: &FetchRequest, hosted: &Hosted, wanted: &Wanted
         let in_rack = |id: BrokerId| {
             let own = hosted.image.brokers.get(&id).map(|broker| &broker.registration);
             own.is_some_and(|own| {
-                own.rack.as_ref() == Some(&request.rack_id) && own.listeners.contains_key(&*call.client.listener)
+                own.rack.as_ref() == Some(&request.rack_id) && own.listeners.contains_key(&call.client.listener.name)
             })
         };
         if nearby && position.leads() && !in_rack(call.broker().me.id) {
@@ -274,7 +274,7 @@ fn respond(call: &Call, subscription: &mut Subscription, found: Vec<Found>) -> (
         last_topic = Some(&wanted.topic);
     }
     subscription.finish();
-    let nodes = hints.nodes(&call.client.listener);
+    let nodes = hints.nodes(&call.client.listener.name);
     response.node_endpoints = nodes
         .map(|node| NodeEndpoint { node_id: node.id, host: node.host, port: node.port, rack: node.rack })
         .collect();

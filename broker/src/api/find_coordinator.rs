@@ -75,7 +75,7 @@ impl Serve for FindCoordinatorRequest {
         let image = &call.broker().hosted().image;
         let find = |key: String| match ready
             .clone()
-            .and_then(|()| locate(image, &call.client.listener, self.key_type, &key))
+            .and_then(|()| locate(image, &call.client.listener.name, self.key_type, &key))
         {
             Ok(Node { id, host, port, .. }) => {
                 Coordinator { key, node_id: id, host, port, error_code: ErrorCode::NONE, error_message: None }

@@ -27,7 +27,7 @@ const MAX_AUTO_CREATED_PER_REQUEST: usize = 1_000;
 const FIRST_LISTENER_NOT_FOUND_VERSION: i16 = 6;
 
 fn describe(call: &Call, image: &Image, topic: &Topic) -> MetadataResponseTopic {
-    let listener = &*call.client.listener;
+    let listener = &call.client.listener.name;
     let reachable = |id| image.brokers.get(&id).is_some_and(|b| b.registration.listeners.contains_key(listener));
     let partitions = topic.partitions_by_id().map(|(id, partition)| {
         let (error_code, leader_id) = match partition.leader {
@@ -123,7 +123,7 @@ impl Serve for MetadataRequest {
             _ => BTreeMap::new(),
         };
         await_fences(call.broker()).await;
-        let (image, listener) = (&call.broker().hosted().image, &*call.client.listener);
+        let (image, listener) = (&call.broker().hosted().image, &call.client.listener.name);
         let answer = |topic: &TopicRef| match topic.find(image) {
             Ok(found) => describe(&call, image, found),
             Err(code) => missing(topic, not_created.get(topic).copied().unwrap_or(code)),

@@ -5,6 +5,7 @@ mod add_partitions_to_txn;
 mod admin;
 mod alter_configs;
 mod alter_partition_reassignments;
+mod alter_user_scram_credentials;
 mod api_versions;
 mod consumer_group_describe;
 mod consumer_group_heartbeat;
@@ -20,6 +21,7 @@ mod describe_log_dirs;
 mod describe_producers;
 mod describe_topic_partitions;
 mod describe_transactions;
+mod describe_user_scram_credentials;
 mod elect_leaders;
 mod end_txn;
 mod fetch;
@@ -43,6 +45,7 @@ mod offset_delete;
 mod offset_fetch;
 mod offset_for_leader_epoch;
 mod produce;
+mod sasl;
 mod sync_group;
 mod transactions;
 mod txn_offset_commit;
@@ -56,11 +59,13 @@ use std::sync::Arc;
 use bytes::Bytes;
 use futures::FutureExt;
 use futures::future::BoxFuture;
+use taffrail_access::Principal;
 use taffrail_log::Slice;
 use taffrail_protocol::{Part, Request, RequestHeader, decode_request, encode_response, messages as m};
 
+use crate::auth::{Listener, Session, Turn};
 use crate::broker::Broker;
-use crate::net::Chunk;
+use crate::net::{Account, Chunk};
 
 /// Every API that this broker serves.
 pub static APIS: &[Api] = &[
@@ -69,6 +74,10 @@ pub static APIS: &[Api] = &[
     Api::of::<m::list_offsets::ListOffsetsRequest>(),
     Api::of::<m::metadata::MetadataRequest>(),
     Api::of::<m::api_versions::ApiVersionsRequest>(),
+    sasl::HANDSHAKE,
+    sasl::AUTHENTICATE,
+    Api::of::<m::describe_user_scram_credentials::DescribeUserScramCredentialsRequest>(),
+    Api::of::<m::alter_user_scram_credentials::AlterUserScramCredentialsRequest>(),
     Api::of::<m::create_topics::CreateTopicsRequest>(),
     Api::of::<m::delete_topics::DeleteTopicsRequest>(),
     Api::of::<m::delete_records::DeleteRecordsRequest>(),
@@ -115,6 +124,15 @@ pub struct Started {
     pub answer: Pending,
     /// What it counts for until it is answered, mostly memory. The connection reads no further while they hold much.
     pub held_bytes: usize,
+    pub next: Next,
+}
+
+/// What becomes of the connection's next request.
+pub enum Next {
+    Overlaps,
+    WaitsForTheAnswer,
+    /// None is read. The connection ends after this answer, for this reason.
+    Close(io::Error),
 }
 
 /// The handler of one API.
@@ -141,6 +159,8 @@ enum Start {
     Now(fn(&Arc<Client>, Bytes) -> io::Result<Pending>),
     /// It may have to wait for memory, and the next request must wait with it.
     Produce,
+    SaslHandshake,
+    SaslAuthenticate,
 }
 
 impl Api {
@@ -158,15 +178,17 @@ impl Api {
 /// What lasts as long as a connection.
 pub struct Client {
     pub broker: Arc<Broker>,
-    /// The name of the listener that it came through, which decides the addresses that it is told.
-    pub listener: Arc<str>,
+    pub listener: Arc<Listener>,
     pub address: SocketAddr,
+    pub account: Account,
+    pub session: parking_lot::Mutex<Session>,
     fetching: tokio::sync::Mutex<fetch::Fetching>,
 }
 
 impl Client {
-    pub fn new(broker: Arc<Broker>, listener: Arc<str>, address: SocketAddr) -> Self {
-        Self { broker, listener, address, fetching: Default::default() }
+    pub fn new(broker: Arc<Broker>, listener: Arc<Listener>, address: SocketAddr, principal: Principal) -> Self {
+        let (account, session) = (Account::new(broker.memory.clone()), Session::new(&listener, principal).into());
+        Self { broker, listener, address, account, session, fetching: Default::default() }
     }
 }
 
@@ -213,22 +235,34 @@ fn start_served<R: Serve>(client: &Arc<Client>, frame: Bytes) -> io::Result<Pend
 }
 
 pub async fn start(client: &Arc<Client>, frame: Bytes) -> io::Result<Started> {
+    let turn = client.session.lock().turn(|user| client.broker.metadata.image().access.credentials.contains_key(user));
+    if turn == Turn::RawToken {
+        return sasl::raw_token(client, frame).await;
+    }
     let (key, version, correlation_id) = RequestHeader::peek(&frame).map_err(|error| bad_request(error.to_string()))?;
     let Some((position, api)) = APIS.iter().enumerate().find(|(_, api)| api.key == key) else {
         return Err(bad_request(format!("the API with key {key} is not served")));
     };
     client.broker.metrics.count_request(position);
-    let held_bytes = if api.holds_back_writes { usize::MAX } else { frame.len() };
+    if let Turn::Login(reason) = turn
+        && ![m::api_versions::ApiVersionsRequest::KEY, sasl::HANDSHAKE.key, sasl::AUTHENTICATE.key].contains(&key)
+    {
+        return Err(bad_request(format!("it sent {}, but {reason}", api.name)));
+    }
+    let (held_bytes, next) =
+        (frame.len(), if api.holds_back_writes { Next::WaitsForTheAnswer } else { Next::Overlaps });
     if !api.versions.contains(&version) {
         return match key {
             m::api_versions::ApiVersionsRequest::KEY => {
-                Ok(Started { answer: api_versions::refuse(correlation_id), held_bytes })
+                Ok(Started { answer: api_versions::refuse(correlation_id), held_bytes, next })
             }
             _ => Err(bad_request(format!("version {version} of {} is not served", api.name))),
         };
     }
     match api.start {
-        Start::Now(start) => Ok(Started { answer: start(client, frame)?, held_bytes }),
+        Start::Now(start) => Ok(Started { answer: start(client, frame)?, held_bytes, next }),
         Start::Produce => produce::start(client, frame).await,
+        Start::SaslHandshake => sasl::shake_hands(client, frame),
+        Start::SaslAuthenticate => sasl::authenticate(client, frame).await,
     }
 }

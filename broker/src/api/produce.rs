@@ -16,8 +16,9 @@ use taffrail_protocol::{ErrorCode, RecordSet, Request};
 use taffrail_txn::limits::MAX_ID_BYTES;
 
 use super::lookup::LeaderHints;
-use super::{Api, Call, Client, Start, Started, encode};
+use super::{Api, Call, Client, Next, Start, Started, encode};
 use crate::clock;
+use crate::net::Lane;
 use crate::replica::{Acks, Claim, Hosted, Outcome, Write};
 
 /// From v0, though v3 is the first that is served: librdkafka turns its codecs off if the range starts later.
@@ -36,6 +37,8 @@ const FIRST_TRANSACTIONS_V2_VERSION: i16 = 12;
 const FIRST_TOPIC_ID_VERSION: i16 = 13;
 /// The most that one batch may decompress to.
 const MAX_DECOMPRESSED_BYTES: usize = 64 << 20;
+/// Up to here a batch fits the buffer that each thread keeps, and needs none of the memory for clients.
+const FREELY_DECOMPRESSED_BYTES: usize = 4 << 20;
 /// About what one partition's answer takes in memory.
 const ANSWER_BYTES: usize = 128;
 /// Records wait in the log, but count against their connection's room at this discount. A producer that could run far
@@ -60,7 +63,7 @@ fn rules(config: &TopicConfig) -> Rules {
     let allowed_ms = earliest_ms..=now_ms.saturating_add(config.timestamp_after_max_ms);
     Rules {
         max_batch_bytes: config.max_message_bytes,
-        max_decompressed_bytes: MAX_DECOMPRESSED_BYTES.max(config.max_message_bytes),
+        max_decompressed_bytes: FREELY_DECOMPRESSED_BYTES,
         require_keys: config.compact,
         timestamps_ms: if config.log_append_time { i64::MIN..=i64::MAX } else { allowed_ms },
     }
@@ -94,7 +97,8 @@ fn invalid(error: BatchError, records: Bytes, rules: &Rules, errors_left: &mut u
     refused
 }
 
-fn prepare(
+async fn prepare(
+    client: &Client,
     hosted: &Hosted,
     topic: Option<&Topic>,
     index: i32,
@@ -114,9 +118,15 @@ fn prepare(
     if is_internal_topic(&topic.name) {
         return Err(refusal(ErrorCode::INVALID_TOPIC_EXCEPTION, format!("only brokers write to {}", topic.name)));
     }
-    let rules = rules(config);
-    let batch =
-        batch::validate(records.clone(), &rules).map_err(|error| invalid(error, records, &rules, errors_left))?;
+    let mut rules = rules(config);
+    let (mut validated, mut _memory) = (batch::validate(records.clone(), &rules), None);
+    if let Err(BatchError::DecompressedTooLarge { .. }) = validated {
+        let most_bytes = MAX_DECOMPRESSED_BYTES.max(config.max_message_bytes);
+        rules.max_decompressed_bytes = most_bytes.min(client.broker.memory.lane_bytes());
+        _memory = Some(client.account.take(Lane::Large, rules.max_decompressed_bytes).await);
+        validated = batch::validate(records.clone(), &rules);
+    }
+    let batch = validated.map_err(|error| invalid(error, records, &rules, errors_left))?;
     if batch.header.compression() == Compression::Zstd && version < FIRST_ZSTD_VERSION {
         return Err(refusal(ErrorCode::UNSUPPORTED_COMPRESSION_TYPE, "zstd needs version 7 of Produce"));
     }
@@ -155,9 +165,11 @@ pub(super) async fn start(client: &Arc<Client>, frame: Bytes) -> io::Result<Star
         let mut partition_responses = Vec::with_capacity(data.partition_data.len());
         for partition in data.partition_data {
             let (index, records) = (partition.index, partition.records.and_then(RecordSet::into_bytes));
-            let prepared = check_request(request.acks, version).and_then(|()| {
-                prepare(&hosted, topic.map(Arc::as_ref), index, records.unwrap_or_default(), version, &mut errors_left)
-            });
+            let (topic, records) = (topic.map(Arc::as_ref), records.unwrap_or_default());
+            let prepared = match check_request(request.acks, version) {
+                Ok(()) => prepare(client, &hosted, topic, index, records, version, &mut errors_left).await,
+                Err(refused) => Err(refused),
+            };
             let prepared = prepared.and_then(|write| check_claim(write, claim.as_ref()));
             let mut answer = PartitionProduceResponse::default();
             match prepared {
@@ -193,7 +205,7 @@ pub(super) async fn start(client: &Arc<Client>, frame: Bytes) -> io::Result<Star
             None => Ok(Vec::new()),
         }
     };
-    Ok(Started { answer: answer.boxed(), held_bytes })
+    Ok(Started { answer: answer.boxed(), held_bytes, next: Next::Overlaps })
 }
 
 fn fill_in(
@@ -218,7 +230,7 @@ fn fill_in(
             answer.current_leader = LeaderIdAndEpoch { leader_id, leader_epoch };
         }
     }
-    let nodes = hints.nodes(&call.client.listener);
+    let nodes = hints.nodes(&call.client.listener.name);
     response.node_endpoints = nodes
         .map(|node| NodeEndpoint { node_id: node.id, host: node.host, port: node.port, rack: node.rack })
         .collect();

@@ -6,114 +6,110 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::FutureExt;
-use tokio::io::{AsyncWriteExt, copy, sink};
-use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
-use tokio::task::JoinSet;
-use tokio::time::{Instant, sleep_until, timeout};
+use tokio::time::{Instant, sleep, sleep_until, timeout};
 
-use super::frames::Budget;
-use super::{FrameReader, send};
-use crate::api::{self, Client, Pending};
-use crate::broker::Broker;
+use super::memory::Held;
+use super::{Chunk, FrameReader, Lane, Stream, send};
+use crate::api::{self, Client, Next, Pending};
 
 /// Requests of one connection that have started and are not answered yet. Beyond these, we stop reading.
 const MAX_PIPELINED: usize = 256;
 /// The same in bytes, as each API counts them. A request that holds all of it runs alone.
 const MAX_PIPELINED_BYTES: usize = 1 << 20;
+/// A login's tokens have a few hundred bytes. Under this limit a stranger needs none of the shared memory.
+const MAX_LOGIN_REQUEST_BYTES: usize = 4_000;
 /// Answers that are ready together leave together, up to this many pieces.
 const MAX_CHUNKS_PER_SEND: usize = 64;
 /// How long the requests of a client that has stopped sending may still take. It may be waiting for the answers, or
 /// have left a last commit behind; but a parked fetch must not keep a dead connection.
 const CLOSING_GRACE: Duration = Duration::from_secs(2);
 
-/// For the requests that outgrow a receive buffer, on all connections together. Clients give up on a request after
-/// 30 s by default.
-static LARGE_REQUESTS: Budget = Budget::new(256 << 20, Duration::from_secs(30));
+type Queued<'a> = (Pending, OwnedSemaphorePermit, Option<Held<'a>>);
 
-type Queued = (Pending, OwnedSemaphorePermit);
-
-/// Serves one listener until it is dropped, which closes its connections too.
-pub async fn serve_clients(broker: Arc<Broker>, name: Arc<str>, listener: TcpListener) {
-    let mut connections = JoinSet::new();
-    let mut isolated = broker.isolated.subscribe();
-    loop {
-        tokio::select! {
-            stream = super::accept(&listener) => {
-                if !*isolated.borrow() {
-                    connections.spawn(serve(broker.clone(), name.clone(), stream));
-                }
-            }
-            Some(_) = connections.join_next() => {}
-            // Clients that stayed would wait here for ever, rather than find the brokers that can serve them.
-            Ok(()) = isolated.changed() => if *isolated.borrow() {
-                connections.abort_all();
-            },
-        }
-    }
-}
-
-async fn serve(broker: Arc<Broker>, listener: Arc<str>, mut stream: TcpStream) {
-    let Ok(address) = stream.peer_addr() else { return };
-    let _counted = broker.metrics.count_connection();
-    let client = Arc::new(Client::new(broker, listener, address));
+/// Fails with the reason, if that is worth telling.
+pub(super) async fn serve(client: &Arc<Client>, stream: Stream) -> io::Result<()> {
     let (queue, answers) = mpsc::channel(MAX_PIPELINED);
     let last_active = parking_lot::Mutex::new(Instant::now());
+    let mut refusal = None;
     let reading = async {
-        read_requests(&stream, &client, queue).await;
-        tokio::time::sleep(CLOSING_GRACE).await;
+        refusal = read_requests(&stream, client, queue).await;
+        sleep(CLOSING_GRACE).await;
+    };
+    let late_login = async {
+        if client.session.lock().is_stranger() {
+            sleep(client.broker.settings.login_timeout).await;
+        }
+        if !client.session.lock().is_stranger() {
+            std::future::pending().await
+        }
     };
     let result = tokio::select! {
         biased;
         () = reading => Ok(()),
-        result = write_answers(&stream, answers, &last_active) => result,
+        result = write_answers(&stream, client, answers, &last_active) => result,
         () = idle(&last_active, client.broker.settings.max_idle) => Ok(()),
+        () = late_login => Err(io::Error::other("it did not log in in time")),
+        () = client.account.hoards(|| stream.moved_bytes()) => {
+            Err(io::Error::other("it stood still with memory that others were waiting for"))
+        }
     };
     match result {
-        Err(error) if matches!(error.kind(), io::ErrorKind::InvalidData | io::ErrorKind::Other) => {
-            tracing::info!(client = %address, %error, "closed a connection");
-        }
+        Err(error) if matches!(error.kind(), io::ErrorKind::InvalidData | io::ErrorKind::Other) => return Err(error),
         Err(_) => {}
-        // Closing over unread requests would reset the connection, which can take answers from the client.
-        Ok(()) => {
-            let _ = stream.shutdown().await;
-            let _ = timeout(CLOSING_GRACE, copy(&mut stream, &mut sink())).await;
-        }
+        Ok(()) => _ = timeout(CLOSING_GRACE, stream.close()).await,
     }
+    refusal.map_or(Ok(()), Err)
 }
 
-/// Returns when the client has stopped sending, or is to reconnect. After a bad request, the writer ends the
-/// connection in its turn.
-async fn read_requests(stream: &TcpStream, client: &Arc<Client>, queue: mpsc::Sender<Queued>) {
-    let mut frames = FrameReader::new(stream, client.broker.settings.max_request_bytes).within(&LARGE_REQUESTS);
+/// Returns when the client has stopped sending or is to reconnect, or with the reason when it was turned away. After
+/// a bad request, the writer ends the connection in its turn.
+async fn read_requests<'a>(
+    stream: &'a Stream,
+    client: &'a Arc<Client>,
+    queue: mpsc::Sender<Queued<'a>>,
+) -> Option<io::Error> {
+    let mut frames = FrameReader::new(stream, 0).on(&client.account);
     let room = Arc::new(Semaphore::new(MAX_PIPELINED_BYTES));
     let mut reconnect = pin!(client.broker.reconnect.notified());
     loop {
-        let Ok(slot) = queue.reserve().await else { return };
+        let slot = queue.reserve().await.ok()?;
         let reserve = |bytes: usize| room.clone().acquire_many_owned(bytes.min(MAX_PIPELINED_BYTES - 1) as u32);
         // One byte before it starts, so that it waits behind a request that holds all the room.
-        let Ok(mut permit) = reserve(1).await else { return };
+        let mut permit = reserve(1).await.ok()?;
+        let is_stranger = client.session.lock().is_stranger();
+        frames.set_max_frame_bytes(if is_stranger {
+            MAX_LOGIN_REQUEST_BYTES
+        } else {
+            client.broker.settings.max_request_bytes
+        });
         // Only between requests: each is either answered or never run, so that sending it again doubles nothing.
         let next = tokio::select! {
             biased;
-            () = &mut reconnect => return,
+            () = &mut reconnect => return None,
             next = frames.next() => next,
         };
         let frame = match next {
             Ok(Some(frame)) => Ok(frame),
             Err(error) if error.kind() == io::ErrorKind::InvalidData => Err(error),
-            Ok(None) | Err(_) => return,
+            Ok(None) | Err(_) => return None,
         };
+        client.account.await_room().await;
         let started = async { api::start(client, frame?).await }.await;
-        frames.release_budget();
+        frames.release_if_empty();
         match started {
             Ok(started) => {
-                let Ok(held) = reserve(started.held_bytes).await else { return };
-                permit.merge(held);
-                slot.send((started.answer, permit));
+                let memory = client.account.overdraw(Lane::Ordinary, started.held_bytes);
+                let share =
+                    if matches!(started.next, Next::Overlaps) { started.held_bytes } else { MAX_PIPELINED_BYTES };
+                permit.merge(reserve(share).await.ok()?);
+                slot.send((started.answer, permit, Some(memory)));
+                if let Next::Close(reason) = started.next {
+                    return Some(reason);
+                }
             }
             Err(error) => {
-                slot.send((std::future::ready(Err(error)).boxed(), permit));
+                slot.send((std::future::ready(Err(error)).boxed(), permit, None));
                 return std::future::pending().await;
             }
         }
@@ -121,22 +117,23 @@ async fn read_requests(stream: &TcpStream, client: &Arc<Client>, queue: mpsc::Se
 }
 
 async fn write_answers(
-    stream: &TcpStream,
-    mut answers: mpsc::Receiver<Queued>,
+    stream: &Stream,
+    client: &Client,
+    mut answers: mpsc::Receiver<Queued<'_>>,
     last_active: &parking_lot::Mutex<Instant>,
 ) -> io::Result<()> {
     let mut ready = Vec::new();
-    while let Some((mut pending, _permit)) = answers.recv().await {
+    while let Some((mut pending, _permit, _memory)) = answers.recv().await {
         let answer = match futures::poll!(&mut pending) {
             std::task::Poll::Ready(answer) => answer,
             std::task::Poll::Pending => {
-                send(stream, ready.drain(..)).await?;
+                send_answers(stream, client, &mut ready).await?;
                 pending.await
             }
         };
         let closing = answer.map(|chunks| ready.extend(chunks));
         if answers.is_empty() || closing.is_err() || ready.len() >= MAX_CHUNKS_PER_SEND || holds_much(&ready) {
-            send(stream, ready.drain(..)).await?;
+            send_answers(stream, client, &mut ready).await?;
         }
         closing?;
         *last_active.lock() = Instant::now();
@@ -144,8 +141,13 @@ async fn write_answers(
     Ok(())
 }
 
-fn holds_much(chunks: &[super::Chunk]) -> bool {
-    chunks.last().is_some_and(|chunk| !matches!(chunk, super::Chunk::Bytes(bytes) if bytes.len() < 16 << 10))
+async fn send_answers(stream: &Stream, client: &Client, ready: &mut Vec<Chunk>) -> io::Result<()> {
+    let _memory = client.account.overdraw(Lane::Ordinary, send::held_bytes(ready));
+    send(stream, ready.drain(..)).await
+}
+
+fn holds_much(chunks: &[Chunk]) -> bool {
+    chunks.last().is_some_and(|chunk| !matches!(chunk, Chunk::Bytes(bytes) if bytes.len() < 16 << 10))
 }
 
 async fn idle(last_active: &parking_lot::Mutex<Instant>, limit: Duration) {

@@ -1,9 +1,13 @@
 //! Moves bytes: length-prefixed frames in, buffers and file ranges out.
 
+mod admission;
 mod buffers;
 mod connection;
 mod frames;
+mod listener;
+mod memory;
 mod send;
+mod stream;
 
 use std::io;
 use std::time::Duration;
@@ -12,10 +16,13 @@ use anyhow::Context as _;
 use taffrail_metadata::Endpoint;
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
 
+pub use admission::{Admission, ConnectionLimits};
 pub use buffers::release_idle_buffers;
-pub use connection::serve_clients;
 pub use frames::FrameReader;
+pub use listener::serve_clients;
+pub use memory::{Account, Lane, Memory};
 pub use send::{Chunk, send};
+pub use stream::Stream;
 
 const BACKLOG: u32 = 1024;
 

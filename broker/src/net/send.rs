@@ -3,44 +3,82 @@
 use std::io::{self, IoSlice};
 
 use bytes::Bytes;
-use rustix::net::{SendAncillaryBuffer, SendFlags};
+use rustix::net::SendFlags;
 use taffrail_log::Slice;
 use tokio::io::Interest;
 use tokio::net::TcpStream;
 
+use super::Stream;
+
 /// Below this, reading a range and sending it with its neighbours is cheaper than a `sendfile` of its own.
 const MIN_SENDFILE_BYTES: usize = 8 << 10;
 const MAX_GATHERED: usize = 128;
+/// About the most that is read from files before it is sent.
+const MAX_COPIED_BYTES: usize = 64 << 10;
 
 pub enum Chunk {
     Bytes(Bytes),
     File(Slice),
 }
 
-pub async fn send(stream: &TcpStream, chunks: impl IntoIterator<Item = Chunk>) -> io::Result<()> {
-    let mut gathered = Vec::new();
+/// The memory that sending these takes for as long as the other side does not read.
+pub(super) fn held_bytes(chunks: &[Chunk]) -> usize {
+    let (in_memory, in_files) = chunks.iter().fold((0, 0), |(in_memory, in_files), chunk| match chunk {
+        Chunk::Bytes(bytes) => (in_memory + bytes.len(), in_files),
+        Chunk::File(slice) => (in_memory, in_files + slice.len),
+    });
+    // One piece that we have read, and one that is encrypted.
+    in_memory + in_files.min(2 * MAX_COPIED_BYTES)
+}
+
+pub async fn send(stream: &Stream, chunks: impl IntoIterator<Item = Chunk>) -> io::Result<()> {
+    let mut gathered = Gathered { stream, buffers: Vec::new(), copied_bytes: 0 };
     for chunk in chunks {
-        // After `MORE`, the kernel holds bytes back until further ones come.
-        if matches!(&chunk, Chunk::Bytes(bytes) if bytes.is_empty()) {
+        let slice = match chunk {
+            // After `MORE`, the kernel holds bytes back until further ones come.
+            Chunk::Bytes(bytes) if bytes.is_empty() => continue,
+            Chunk::Bytes(bytes) => {
+                gathered.make_room().await?;
+                gathered.buffers.push(bytes);
+                continue;
+            }
+            Chunk::File(slice) => cached(slice).await?,
+        };
+        if let Some(socket) = stream.bare().filter(|_| slice.len >= MIN_SENDFILE_BYTES && slice.raw().is_some()) {
+            gathered.send(SendFlags::MORE).await?;
+            send_file(stream, socket, &slice).await?;
             continue;
         }
-        if gathered.len() == MAX_GATHERED {
-            send_buffers(stream, &mut gathered, SendFlags::MORE).await?;
-        }
-        match chunk {
-            Chunk::Bytes(bytes) => gathered.push(bytes),
-            Chunk::File(slice) => {
-                let slice = cached(slice).await?;
-                if slice.len < MIN_SENDFILE_BYTES || slice.raw().is_none() {
-                    gathered.push(slice.read()?);
-                } else {
-                    send_buffers(stream, &mut gathered, SendFlags::MORE).await?;
-                    send_file(stream, &slice).await?;
-                }
-            }
+        for start in (0..slice.len).step_by(MAX_COPIED_BYTES) {
+            gathered.make_room().await?;
+            let piece = slice.read_part(start..slice.len.min(start + MAX_COPIED_BYTES))?;
+            gathered.copied_bytes += piece.len();
+            gathered.buffers.push(piece);
         }
     }
-    send_buffers(stream, &mut gathered, SendFlags::empty()).await
+    gathered.send(SendFlags::empty()).await
+}
+
+/// Buffers that leave in one system call.
+struct Gathered<'a> {
+    stream: &'a Stream,
+    buffers: Vec<Bytes>,
+    copied_bytes: usize,
+}
+
+impl Gathered<'_> {
+    async fn make_room(&mut self) -> io::Result<()> {
+        let is_full = self.buffers.len() == MAX_GATHERED || self.copied_bytes >= MAX_COPIED_BYTES;
+        if is_full { self.send(SendFlags::MORE).await } else { Ok(()) }
+    }
+
+    async fn send(&mut self, flags: SendFlags) -> io::Result<()> {
+        let mut slices: Vec<IoSlice> = self.buffers.iter().map(|bytes| IoSlice::new(bytes)).collect();
+        self.stream.write_all(&mut slices, flags).await?;
+        self.buffers.clear();
+        self.copied_bytes = 0;
+        Ok(())
+    }
 }
 
 /// `sendfile` blocks on cold pages, whatever the socket's mode: another thread brings them in first.
@@ -51,30 +89,18 @@ async fn cached(slice: Slice) -> io::Result<Slice> {
     tokio::task::spawn_blocking(move || slice.warm().map(|()| slice)).await?
 }
 
-async fn send_buffers(stream: &TcpStream, buffers: &mut Vec<Bytes>, flags: SendFlags) -> io::Result<()> {
-    let mut slices: Vec<IoSlice> = buffers.iter().map(|bytes| IoSlice::new(bytes)).collect();
-    let mut unsent = &mut slices[..];
-    while !unsent.is_empty() {
-        let write = || Ok(rustix::net::sendmsg(stream, unsent, &mut SendAncillaryBuffer::default(), flags)?);
-        let sent = stream.async_io(Interest::WRITABLE, write).await?;
-        IoSlice::advance_slices(&mut unsent, sent);
-    }
-    buffers.clear();
-    Ok(())
-}
-
-async fn send_file(stream: &TcpStream, slice: &Slice) -> io::Result<()> {
+async fn send_file(stream: &Stream, socket: &TcpStream, slice: &Slice) -> io::Result<()> {
     let (file, mut position) = slice.raw().ok_or(io::ErrorKind::Unsupported)?;
     let mut unsent = slice.len;
     while unsent > 0 {
         // A slow reader can keep a range waiting while the log is cut and written again.
         let write = || match slice.is_truncated() {
             true => Ok(0),
-            false => Ok(rustix::fs::sendfile(stream, file, Some(&mut position), unsent)?),
+            false => Ok(rustix::fs::sendfile(socket, file, Some(&mut position), unsent)?),
         };
-        match stream.async_io(Interest::WRITABLE, write).await? {
+        match socket.async_io(Interest::WRITABLE, write).await? {
             0 => return Err(io::Error::other("a segment was truncated while it was being sent")),
-            sent => unsent -= sent,
+            sent => unsent -= stream.count(sent),
         }
     }
     Ok(())

@@ -73,10 +73,11 @@ async fn attempt(broker: &Broker, peer: Actor, endpoint: &Endpoint) -> io::Resul
     let stream =
         tokio::time::timeout(CONNECT_TIMEOUT, TcpStream::connect((endpoint.host.as_str(), endpoint.port))).await??;
     stream.set_nodelay(true)?;
-    let mut frames = handshake::reader(&stream);
-    handshake::greet(broker, &stream, &mut frames, peer).await?;
+    let channel = broker.peers.encryption.dial(stream, broker.settings.peer_protocol).await?;
+    let mut frames = handshake::reader(&channel.stream);
+    handshake::greet(broker, &channel, &mut frames, peer).await?;
     broker.peers.dropped_ms.lock().remove(&peer.id);
-    Ok(session::run(broker, &stream, frames, peer, Direction::Outbound).await)
+    Ok(session::run(broker, &channel.stream, frames, peer, Direction::Outbound).await)
 }
 
 /// Whether the question is settled. While the store is down it is asked again, each time on a fresh refusal.

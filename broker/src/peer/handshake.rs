@@ -7,44 +7,50 @@ use hmac::{Hmac, KeyInit, Mac};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
+use taffrail_access::Vault;
 use taffrail_metadata::proposals::Actor;
 use taffrail_metadata::{BrokerEpoch, BrokerId};
-use tokio::net::TcpStream;
 use uuid::Uuid;
 
+use super::channel::Channel;
 use super::wire;
 use crate::broker::Broker;
-use crate::net::{FrameReader, send};
+use crate::net::{FrameReader, Stream, send};
 
 const PROTOCOL_VERSION: u16 = 1;
 const MAX_HANDSHAKE_BYTES: usize = 256;
-const TIMEOUT: Duration = Duration::from_secs(5);
+pub(super) const TIMEOUT: Duration = Duration::from_secs(5);
 const MIN_SECRET_BYTES: usize = 16;
 
 type Proof = [u8; 32];
 
 #[derive(Clone)]
-pub struct Secret(Hmac<Sha256>);
+pub struct Secret(Hmac<Sha256>, Vault);
 
 impl Secret {
     /// Whitespace around it does not count, so that a file's final newline cannot split a cluster.
     pub fn new(text: &[u8]) -> anyhow::Result<Self> {
         let text = text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(text).trim_ascii();
         anyhow::ensure!(text.len() >= MIN_SECRET_BYTES, "the peer secret is shorter than {MIN_SECRET_BYTES} bytes");
-        Ok(Self(Hmac::new_from_slice(&Sha256::digest(text))?))
+        Ok(Self(Hmac::new_from_slice(&Sha256::digest(text))?, Vault::new(text)))
     }
 
-    fn sign(&self, side: Side, hello: &Hello, challenge: Uuid) -> io::Result<Hmac<Sha256>> {
-        let transcript = postcard::to_stdvec(&(side, hello, challenge)).map_err(io::Error::other)?;
+    /// The same secret keeps users' credentials.
+    pub fn vault(&self) -> Vault {
+        self.1.clone()
+    }
+
+    fn sign(&self, side: Side, context: &Context) -> io::Result<Hmac<Sha256>> {
+        let transcript = postcard::to_stdvec(&(side, context)).map_err(io::Error::other)?;
         Ok(self.0.clone().chain_update(transcript))
     }
 
-    fn prove(&self, side: Side, hello: &Hello, challenge: Uuid) -> io::Result<Proof> {
-        Ok(self.sign(side, hello, challenge)?.finalize().into_bytes().into())
+    fn prove(&self, side: Side, context: &Context) -> io::Result<Proof> {
+        Ok(self.sign(side, context)?.finalize().into_bytes().into())
     }
 
-    fn verify(&self, side: Side, hello: &Hello, challenge: Uuid, proof: &Proof) -> io::Result<()> {
-        self.sign(side, hello, challenge)?.verify_slice(proof).map_err(|_| refusal("it has another peer secret"))
+    fn verify(&self, side: Side, context: &Context, proof: &Proof) -> io::Result<()> {
+        self.sign(side, context)?.verify_slice(proof).map_err(|_| refusal("it has another peer secret"))
     }
 }
 
@@ -63,11 +69,19 @@ struct Hello {
     nonce: Uuid,
 }
 
+/// What both proofs cover.
+#[derive(Serialize)]
+struct Context {
+    hello: Hello,
+    challenge: Uuid,
+    binding: Option<[u8; 32]>,
+}
+
 fn refusal(reason: &str) -> io::Error {
     io::Error::new(io::ErrorKind::PermissionDenied, reason)
 }
 
-pub(super) fn reader(stream: &TcpStream) -> FrameReader<'_> {
+pub(super) fn reader(stream: &Stream) -> FrameReader<'_> {
     FrameReader::new(stream, MAX_HANDSHAKE_BYTES)
 }
 
@@ -78,7 +92,7 @@ async fn receive<T: DeserializeOwned>(frames: &mut FrameReader<'_>) -> io::Resul
 
 pub(super) async fn greet(
     broker: &Broker,
-    stream: &TcpStream,
+    channel: &Channel,
     frames: &mut FrameReader<'_>,
     peer: Actor,
 ) -> io::Result<()> {
@@ -89,13 +103,14 @@ pub(super) async fn greet(
         to: (peer.id, peer.epoch),
         nonce: Uuid::new_v4(),
     };
-    send(stream, [wire::frame(&hello, 0)]).await?;
+    send(&channel.stream, [wire::frame(&hello, 0)]).await?;
     let (challenge, proof): (Uuid, Proof) = receive(frames).await?;
-    broker.peers.secret.verify(Side::Acceptor, &hello, challenge, &proof)?;
-    send(stream, [wire::frame(&broker.peers.secret.prove(Side::Dialler, &hello, challenge)?, 0)]).await
+    let context = Context { hello, challenge, binding: channel.binding };
+    broker.peers.secret.verify(Side::Acceptor, &context, &proof)?;
+    send(&channel.stream, [wire::frame(&broker.peers.secret.prove(Side::Dialler, &context)?, 0)]).await
 }
 
-pub(super) async fn answer(broker: &Broker, stream: &TcpStream, frames: &mut FrameReader<'_>) -> io::Result<Actor> {
+pub(super) async fn answer(broker: &Broker, channel: &Channel, frames: &mut FrameReader<'_>) -> io::Result<Actor> {
     let hello: Hello = receive(frames).await?;
     let (image, peer) = (broker.metadata.image(), Actor { id: hello.from.0, epoch: hello.from.1 });
     if hello.version != PROTOCOL_VERSION {
@@ -108,9 +123,9 @@ pub(super) async fn answer(broker: &Broker, stream: &TcpStream, frames: &mut Fra
     if image.brokers.get(&peer.id).is_some_and(|known| known.epoch > peer.epoch) {
         return Err(refusal("its broker has registered again"));
     }
-    let challenge = Uuid::new_v4();
-    let proof = broker.peers.secret.prove(Side::Acceptor, &hello, challenge)?;
-    send(stream, [wire::frame(&(challenge, proof), 0)]).await?;
-    broker.peers.secret.verify(Side::Dialler, &hello, challenge, &receive(frames).await?)?;
+    let context = Context { hello, challenge: Uuid::new_v4(), binding: channel.binding };
+    let proof = broker.peers.secret.prove(Side::Acceptor, &context)?;
+    send(&channel.stream, [wire::frame(&(context.challenge, proof), 0)]).await?;
+    broker.peers.secret.verify(Side::Dialler, &context, &receive(frames).await?)?;
     Ok(peer)
 }

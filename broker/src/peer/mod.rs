@@ -1,6 +1,7 @@
 //! Sessions between brokers. Each broker dials every other, and pushes the partitions that it leads over that
 //! connection. Sessions also tell who is alive (rule 10), and spread the image while the store is down (rule 12).
 
+mod channel;
 mod dial;
 mod handshake;
 mod session;
@@ -13,7 +14,7 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use taffrail_metadata::BrokerId;
-use tokio::net::TcpListener;
+use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 
@@ -30,6 +31,7 @@ const MAX_INBOUND: usize = 4096;
 
 pub struct Peers {
     secret: Secret,
+    encryption: channel::Encryption,
     next_session: AtomicU64,
     last_heard_ms: AtomicU64,
     /// For each peer, up to a heartbeat out of date.
@@ -41,16 +43,17 @@ pub struct Peers {
 }
 
 impl Peers {
-    pub fn new(secret: Secret) -> Self {
+    pub fn new(secret: Secret) -> anyhow::Result<Self> {
         let last_heard_ms = clock::now().monotonic_ms.into();
-        Self {
+        Ok(Self {
             secret,
+            encryption: channel::Encryption::new()?,
             next_session: AtomicU64::new(0),
             last_heard_ms,
             heard_ms: Mutex::default(),
             dropped_ms: Mutex::default(),
             sequences: watch::Sender::default(),
-        }
+        })
     }
 
     /// How long ago any peer was last heard.
@@ -81,14 +84,20 @@ pub async fn accept_peers(broker: Arc<Broker>, listener: TcpListener) {
             stream = crate::net::accept(&listener), if sessions.len() < MAX_INBOUND => {
                 let broker = broker.clone();
                 sessions.spawn(async move {
-                    let mut frames = handshake::reader(&stream);
-                    match handshake::answer(&broker, &stream, &mut frames).await {
-                        Ok(peer) => _ = session::run(&broker, &stream, frames, peer, Direction::Inbound).await,
-                        Err(error) => tracing::debug!(%error, "refused a connection on the peer port"),
+                    if let Err(error) = accept_session(&broker, stream).await {
+                        tracing::debug!(%error, "refused a connection on the peer port");
                     }
                 });
             }
             Some(_) = sessions.join_next() => {}
         }
     }
+}
+
+async fn accept_session(broker: &Broker, socket: TcpStream) -> std::io::Result<()> {
+    let channel = broker.peers.encryption.accept(socket).await?;
+    let mut frames = handshake::reader(&channel.stream);
+    let peer = handshake::answer(broker, &channel, &mut frames).await?;
+    session::run(broker, &channel.stream, frames, peer, Direction::Inbound).await;
+    Ok(())
 }

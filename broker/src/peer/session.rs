@@ -6,13 +6,12 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use taffrail_metadata::proposals::Actor;
-use tokio::net::TcpStream;
 use tokio::sync::mpsc;
 
 use super::wire::{self, Outgoing, Outlet, Packet};
 use crate::broker::Broker;
 use crate::clock;
-use crate::net::{FrameReader, send};
+use crate::net::{FrameReader, Stream, send};
 use crate::replica::{Direction, Input, Message, Payload, SessionId};
 
 const HEARTBEATS_PER_LEASE: u32 = 6;
@@ -38,7 +37,7 @@ impl Drop for Session<'_> {
 /// Returns why the session ended.
 pub(super) async fn run(
     broker: &Broker,
-    stream: &TcpStream,
+    stream: &Stream,
     mut frames: FrameReader<'_>,
     peer: Actor,
     direction: Direction,
@@ -71,7 +70,7 @@ pub(super) async fn run(
     ended.err().unwrap_or_else(|| io::ErrorKind::UnexpectedEof.into())
 }
 
-async fn write(stream: &TcpStream, mut outgoing: mpsc::UnboundedReceiver<Outgoing>) -> io::Result<()> {
+async fn write(stream: &Stream, mut outgoing: mpsc::UnboundedReceiver<Outgoing>) -> io::Result<()> {
     let (mut waiting, mut chunks) = (Vec::new(), Vec::new());
     while outgoing.recv_many(&mut waiting, 64).await > 0 {
         for next in waiting.drain(..) {

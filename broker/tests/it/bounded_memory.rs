@@ -113,13 +113,16 @@ fn a_long_name_is_not_repeated_for_each_of_its_partitions() {
     });
 }
 
+pub fn bomb() -> Bytes {
+    let header = &fill(BatchBuilder::new(Compression::Zstd), &["x"])[..taffrail_protocol::batch::HEADER_BYTES];
+    // A zstd frame that declares no size. Each block repeats one byte 128 Ki times: 1 GiB in all.
+    let blocks = [[0x02, 0, 0x10, 0].repeat(8_191), vec![0x03, 0, 0x10, 0]].concat();
+    crate::produce::resealed([header, &[0x28, 0xb5, 0x2f, 0xfd, 0, 0x58], &blocks].concat())
+}
+
 #[test]
 fn a_batch_that_decompresses_to_too_much_is_refused() {
     grows_less_than(140, |cluster, topic| {
-        let header = &fill(BatchBuilder::new(Compression::Zstd), &["x"])[..taffrail_protocol::batch::HEADER_BYTES];
-        // A zstd frame that declares no size. Each block repeats one byte 128 Ki times: 1 GiB in all.
-        let blocks = [[0x02, 0, 0x10, 0].repeat(8_191), vec![0x03, 0, 0x10, 0]].concat();
-        let bomb = crate::produce::resealed([header, &[0x28, 0xb5, 0x2f, 0xfd, 0, 0x58], &blocks].concat());
-        assert_eq!(cluster.client(0).try_produce(topic, bomb), (ErrorCode::MESSAGE_TOO_LARGE, -1));
+        assert_eq!(cluster.client(0).try_produce(topic, bomb()), (ErrorCode::MESSAGE_TOO_LARGE, -1));
     });
 }

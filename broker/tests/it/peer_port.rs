@@ -21,7 +21,10 @@ fn prove(client: &mut Client, hello: Hello, secret: &[u8]) -> [u8; 32] {
     put(client, &hello);
     let (challenge, _): (Uuid, [u8; 32]) = postcard::from_bytes(&client.read_frame().unwrap()).unwrap();
     let mac = Hmac::<Sha256>::new_from_slice(&Sha256::digest(secret)).unwrap();
-    mac.chain_update(postcard::to_stdvec(&(DIALLER, hello, challenge)).unwrap()).finalize().into_bytes().into()
+    mac.chain_update(postcard::to_stdvec(&(DIALLER, hello, challenge, None::<()>)).unwrap())
+        .finalize()
+        .into_bytes()
+        .into()
 }
 
 #[test]

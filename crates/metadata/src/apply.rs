@@ -99,6 +99,9 @@ impl Image {
                 self.change(Reach::Partition(*partition), |partition, _| partition.start_move(target));
             }
             Record::Restore { waived } => self.restore(waived),
+            Record::SetCredential { user, scram, sealed } => {
+                Arc::make_mut(&mut self.access).set_credential(user, *scram, sealed.as_ref());
+            }
             Record::ReserveProducerIds { count } => {
                 self.next_producer_id = self.next_producer_id.saturating_add(*count);
             }

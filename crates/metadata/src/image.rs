@@ -6,7 +6,8 @@ use uuid::Uuid;
 
 use crate::config::Configs;
 use crate::{
-    Broker, BrokerEpoch, BrokerId, BrokerState, FORMAT_LEVEL, Partition, PartitionId, Stamp, Topic, TopicId, uuid_text,
+    Access, Broker, BrokerEpoch, BrokerId, BrokerState, FORMAT_LEVEL, Partition, PartitionId, Stamp, Topic, TopicId,
+    uuid_text,
 };
 
 /// All cluster state. Clones share their topics, so [`Arc::ptr_eq`] finds the ones that a change left alone.
@@ -39,6 +40,8 @@ pub struct Image {
     /// What [`Self::racks`] was when the last rebalance ended.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub balanced_racks: BTreeMap<BrokerId, Option<String>>,
+    #[serde(default, skip_serializing_if = "Access::is_empty")]
+    pub access: Arc<Access>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -63,6 +66,7 @@ impl Image {
         Self {
             cluster_id,
             sequence: 0,
+            access: Arc::default(),
             format_level: FORMAT_LEVEL,
             writers: BTreeMap::new(),
             declared_brokers: None,

@@ -3,6 +3,7 @@
 //! A [proposal](proposals) reads an [`Image`] and returns [`Record`]s or a [`Refusal`]. Applying a record never
 //! fails and gives the same image everywhere: what a record means is frozen for each format level.
 
+mod access;
 mod apply;
 mod balance;
 mod broker;
@@ -16,6 +17,7 @@ mod record;
 mod refusal;
 mod topic;
 
+pub use access::{Access, Scram, SealedCredential};
 pub use broker::{Broker, BrokerState, Endpoint, Registration, Site, Trust};
 pub use ids::{BrokerEpoch, BrokerId, BrokerList, PartitionId, TopicId, uuid_text};
 pub use image::{Deletion, Health, Image};

@@ -3,7 +3,9 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use crate::config::Configs;
-use crate::{BrokerId, BrokerList, Deletion, LogEnd, PartitionId, Registration, TopicId, Trust};
+use crate::{
+    BrokerId, BrokerList, Deletion, LogEnd, PartitionId, Registration, Scram, SealedCredential, TopicId, Trust,
+};
 
 /// One change of the image. The names here are stored: they and their meaning are frozen (rule 8).
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -89,6 +91,12 @@ pub enum Record {
     /// The head was made again from a volume's copy (rule 4). A person did without the volumes of `waived`.
     Restore {
         waived: Vec<BrokerId>,
+    },
+    /// `None` deletes it.
+    SetCredential {
+        user: String,
+        scram: Scram,
+        sealed: Option<SealedCredential>,
     },
     ReserveProducerIds {
         count: i64,

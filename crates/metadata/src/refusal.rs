@@ -25,6 +25,8 @@ pub enum Reason {
     PreferredLeaderUnavailable,
     NoEligibleLeader,
     NoReassignment,
+    InvalidCredential,
+    UnknownCredential,
 }
 
 impl Reason {

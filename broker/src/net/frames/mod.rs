@@ -3,52 +3,44 @@
 use std::io;
 use std::time::Duration;
 
-use bytes::{Buf, BufMut, Bytes, BytesMut};
-use tokio::io::Interest;
-use tokio::net::TcpStream;
-use tokio::sync::{Semaphore, SemaphorePermit};
+use bytes::{Buf, Bytes, BytesMut};
 use tokio::time::{Instant, timeout_at};
 
 use super::buffers::{self, BUFFER_BYTES};
+use super::memory::Held;
+use super::{Account, Lane, Stream};
 
 const LENGTH_BYTES: usize = 4;
 /// How far a read may go past the frame that it completes. What it gets there may have to be copied once.
 pub(super) const READ_AHEAD_BYTES: usize = 64 << 10;
-/// The same after a large frame, since the next one is probably large too.
+/// The same after a large frame, since the next one is probably large too. Also what a reader may hold when memory
+/// is short.
 const SHORT_READ_AHEAD_BYTES: usize = 4 << 10;
-
-/// Memory that readers share for the frames that do not fit a pooled buffer. They wait their turn for it.
-pub(super) struct Budget {
-    room: Semaphore,
-    total_bytes: usize,
-    /// How long the rest of a frame may take once it has its memory, so that a stalled sender cannot keep it.
-    patience: Duration,
-}
-
-impl Budget {
-    pub const fn new(total_bytes: usize, patience: Duration) -> Self {
-        Self { room: Semaphore::const_new(total_bytes), total_bytes, patience }
-    }
-}
+/// How long the rest of a client's frame may take. Clients give up on a request after 30 s by default.
+const ARRIVAL_TIMEOUT: Duration = Duration::from_secs(30);
 
 pub struct FrameReader<'a> {
-    stream: &'a TcpStream,
+    stream: &'a Stream,
     buffer: BytesMut,
     /// An oversized buffer, or a small one that holds the start of a frame, is not the pool's.
     pooled: bool,
     max_frame_bytes: usize,
-    budget: Option<&'a Budget>,
-    /// The memory of the oversized frame that is arriving or was just returned, and when it must be complete.
-    reserved: Option<(SemaphorePermit<'a>, Instant)>,
+    /// A peer has none: its window bounds what it sends.
+    account: Option<&'a Account>,
+    /// The memory of a pooled or an oversized buffer.
+    reserved: Option<Held<'a>>,
+    /// When the frame that is arriving must be complete.
+    deadline: Option<Instant>,
 }
 
 impl<'a> FrameReader<'a> {
-    pub fn new(stream: &'a TcpStream, max_frame_bytes: usize) -> Self {
-        Self { stream, buffer: BytesMut::new(), pooled: false, max_frame_bytes, budget: None, reserved: None }
+    pub fn new(stream: &'a Stream, max_frame_bytes: usize) -> Self {
+        let (account, reserved, deadline) = (None, None, None);
+        Self { stream, buffer: BytesMut::new(), pooled: false, max_frame_bytes, account, reserved, deadline }
     }
 
-    pub(super) fn within(mut self, budget: &'a Budget) -> Self {
-        self.budget = Some(budget);
+    pub(super) fn on(mut self, account: &'a Account) -> Self {
+        self.account = Some(account);
         self
     }
 
@@ -58,18 +50,19 @@ impl<'a> FrameReader<'a> {
 
     /// The next frame, without its length, or `None` when the other side has closed. Safe to cancel.
     pub async fn next(&mut self) -> io::Result<Option<Bytes>> {
-        self.release_budget();
         loop {
             if let Some(frame) = self.buffered()? {
+                self.deadline = None;
                 return Ok(Some(frame));
             }
-            self.release_while_waiting();
-            self.grow_if_full().await?;
-            match &self.reserved {
-                Some((_, deadline)) => timeout_at(*deadline, self.stream.readable()).await.map_err(|_| {
-                    io::Error::new(io::ErrorKind::InvalidData, "a large frame took too long to arrive")
-                })??,
-                None => self.stream.readable().await?,
+            self.release_unless_needed();
+            self.make_room().await?;
+            if self.account.is_none() || self.buffer.is_empty() {
+                self.stream.readable().await?;
+            } else {
+                let deadline = *self.deadline.get_or_insert_with(|| Instant::now() + ARRIVAL_TIMEOUT);
+                let late = |_| io::Error::new(io::ErrorKind::InvalidData, "a request took too long to arrive");
+                timeout_at(deadline, self.stream.readable()).await.map_err(late)??;
             }
             tokio::task::coop::consume_budget().await;
             match self.fill() {
@@ -81,9 +74,9 @@ impl<'a> FrameReader<'a> {
     }
 
     /// Says that the last frame is dealt with. Asking for the next one says so too.
-    pub(super) fn release_budget(&mut self) {
-        if self.buffer.is_empty() && self.reserved.take().is_some() {
-            self.replace_buffer(BytesMut::new(), false);
+    pub(super) fn release_if_empty(&mut self) {
+        if self.buffer.is_empty() {
+            self.shrink();
         }
     }
 
@@ -107,27 +100,37 @@ impl<'a> FrameReader<'a> {
     }
 
     /// A connection that has sent little of its next frame must not hold a whole buffer while it stalls.
-    fn release_while_waiting(&mut self) {
-        if self.buffer.is_empty() || (self.pooled && self.buffer.len() <= SHORT_READ_AHEAD_BYTES) {
-            let kept = BytesMut::from(&self.buffer[..]);
-            self.replace_buffer(kept, false);
+    fn release_unless_needed(&mut self) {
+        if self.buffer.is_empty() || (self.pooled && self.buffer.len() < SHORT_READ_AHEAD_BYTES) {
+            self.shrink();
         }
     }
 
-    /// A frame that has filled a pooled buffer gets one of exactly its size, so that nothing after it keeps that
-    /// alive. A length alone reserves nothing.
-    async fn grow_if_full(&mut self) -> io::Result<()> {
+    fn shrink(&mut self) {
+        self.replace_buffer(BytesMut::from(&self.buffer[..]), false);
+        self.reserved = None;
+    }
+
+    /// Waits for the memory of a frame that is under way. A length alone reserves nothing.
+    ///
+    /// A frame that outgrows a pooled buffer gets one of exactly its size, so that nothing after it keeps that alive.
+    async fn make_room(&mut self) -> io::Result<()> {
         let total = self.frame_bytes()?.unwrap_or(0);
-        if self.buffer.len() < BUFFER_BYTES || self.buffer.capacity() >= total {
+        if self.buffer.len() < SHORT_READ_AHEAD_BYTES {
             return Ok(());
         }
-        if let Some(budget) = self.budget {
-            let room = budget.room.acquire_many(total.min(budget.total_bytes) as u32).await;
-            self.reserved = Some((room.map_err(io::Error::other)?, Instant::now() + budget.patience));
+        if total > BUFFER_BYTES && self.buffer.capacity() < total {
+            if let Some(account) = self.account {
+                self.shrink();
+                let _meanwhile = account.overdraw(Lane::Ordinary, self.buffer.len());
+                (self.reserved, self.deadline) = (Some(account.take(Lane::Large, total).await), None);
+            }
+            let mut whole = BytesMut::with_capacity(total);
+            whole.extend_from_slice(&self.buffer);
+            self.replace_buffer(whole, false);
+        } else if let Some(account) = self.account.filter(|_| self.reserved.is_none()) {
+            (self.reserved, self.deadline) = (Some(account.take(Lane::Ordinary, BUFFER_BYTES).await), None);
         }
-        let mut whole = BytesMut::with_capacity(total);
-        whole.extend_from_slice(&self.buffer);
-        self.replace_buffer(whole, false);
         Ok(())
     }
 
@@ -140,24 +143,26 @@ impl<'a> FrameReader<'a> {
 
     fn fill(&mut self) -> io::Result<usize> {
         let (held, total) = (self.buffer.len(), self.frame_bytes()?.unwrap_or(0));
-        let read_ahead = if total > READ_AHEAD_BYTES { SHORT_READ_AHEAD_BYTES } else { READ_AHEAD_BYTES };
-        let wanted = if held < BUFFER_BYTES { (total + read_ahead).min(BUFFER_BYTES) } else { total };
-        if self.buffer.capacity() < wanted.min(total.max(held + SHORT_READ_AHEAD_BYTES)) {
-            let mut larger = buffers::take(wanted);
-            larger.extend_from_slice(&self.buffer);
-            self.replace_buffer(larger, true);
+        if self.reserved.is_none() && total <= BUFFER_BYTES {
+            self.reserved = self.account.and_then(|account| account.try_take(Lane::Ordinary, BUFFER_BYTES));
         }
+        let wanted = if total > BUFFER_BYTES && self.buffer.capacity() >= total {
+            total
+        } else if total > BUFFER_BYTES || (self.account.is_some() && self.reserved.is_none()) {
+            self.buffer.reserve(SHORT_READ_AHEAD_BYTES - held);
+            SHORT_READ_AHEAD_BYTES
+        } else {
+            let read_ahead = if total > READ_AHEAD_BYTES { SHORT_READ_AHEAD_BYTES } else { READ_AHEAD_BYTES };
+            let wanted = (total + read_ahead).min(BUFFER_BYTES);
+            if self.buffer.capacity() < wanted.min(total.max(held + SHORT_READ_AHEAD_BYTES)) {
+                let mut larger = buffers::take(wanted);
+                larger.extend_from_slice(&self.buffer);
+                self.replace_buffer(larger, true);
+            }
+            wanted
+        };
         let room = wanted.min(self.buffer.capacity()) - held;
-        let mut received = 0;
-        // Reporting a short read as "would block" clears the readiness, and saves the read that would find nothing.
-        let result = self.stream.try_io(Interest::READABLE, || {
-            let spare = &mut self.buffer.spare_capacity_mut()[..room];
-            received = rustix::io::read(self.stream, spare)?.0.len();
-            if (1..room).contains(&received) { Err(io::ErrorKind::WouldBlock.into()) } else { Ok(()) }
-        });
-        // SAFETY: the read initialised this many bytes at the start of the spare capacity.
-        unsafe { self.buffer.advance_mut(received) };
-        if received > 0 { Ok(received) } else { result.map(|()| 0) }
+        self.stream.try_read(&mut self.buffer, room)
     }
 }
 

@@ -1,18 +1,21 @@
+use std::sync::Arc;
+
 use futures::FutureExt;
 use tokio::io::AsyncWriteExt;
-use tokio::net::TcpListener;
+use tokio::net::{TcpListener, TcpStream};
 use tokio::time::timeout;
 
 use super::*;
+use crate::net::Memory;
 
 const DEADLINE: Duration = Duration::from_secs(60);
 const NO_LIMIT: usize = i32::MAX as usize;
 
-async fn pair() -> (TcpStream, TcpStream) {
+async fn pair() -> (TcpStream, Stream) {
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
     let sender = TcpStream::connect(listener.local_addr().unwrap()).await.unwrap();
     sender.set_nodelay(true).unwrap();
-    (sender, listener.accept().await.unwrap().0)
+    (sender, Stream::plain(listener.accept().await.unwrap().0))
 }
 
 fn framed(body: &[u8]) -> Vec<u8> {
@@ -52,7 +55,8 @@ async fn frames_survive_a_cut_at_every_byte() {
 /// Readers share the pool, and frames outlive their buffers' return to it: none may be written over.
 #[tokio::test]
 async fn frames_of_every_awkward_size_arrive_intact_on_connections_that_share_buffers() {
-    static BUDGET: Budget = Budget::new(3 * BUFFER_BYTES, DEADLINE);
+    // Room for one pooled buffer, so that the readers also meet a shortage.
+    let memory = Arc::new(Memory::new(3 * BUFFER_BYTES));
     let edges = [8, SHORT_READ_AHEAD_BYTES, READ_AHEAD_BYTES, BUFFER_BYTES / 2, BUFFER_BYTES, 4 * BUFFER_BYTES];
     let edges = [&edges[..], &[BUFFER_BYTES - SHORT_READ_AHEAD_BYTES, BUFFER_BYTES - READ_AHEAD_BYTES]].concat();
     let mut noise = vec![0; 5 * BUFFER_BYTES];
@@ -73,7 +77,8 @@ async fn frames_of_every_awkward_size_arrive_intact_on_connections_that_share_bu
             }
         };
         let receive = async {
-            let (mut reader, mut kept) = (FrameReader::new(&receiver, NO_LIMIT).within(&BUDGET), Vec::new());
+            let account = Account::new(memory.clone());
+            let (mut reader, mut kept) = (FrameReader::new(&receiver, NO_LIMIT).on(&account), Vec::new());
             for (index, body) in bodies.iter().enumerate() {
                 let frame = reader.next().await.unwrap().unwrap();
                 assert!(frame == body, "seed {seed}, frame {index} of {} bytes", body.len());
@@ -85,7 +90,7 @@ async fn frames_of_every_awkward_size_arrive_intact_on_connections_that_share_bu
         tokio::join!(send, receive);
     };
     timeout(DEADLINE, futures::future::join_all((1..=3).map(connection))).await.unwrap();
-    assert_eq!(BUDGET.room.available_permits(), BUDGET.total_bytes);
+    assert_eq!(memory.used_bytes(), 0);
 }
 
 #[tokio::test]
@@ -101,9 +106,10 @@ async fn a_length_is_refused_as_soon_as_it_is_known() {
 
 #[tokio::test]
 async fn a_sender_that_announces_much_and_sends_little_holds_little() {
-    let budget = Budget::new(BUFFER_BYTES, DEADLINE);
+    let memory = Arc::new(Memory::new(8 * BUFFER_BYTES));
+    let account = Account::new(memory.clone());
     let (mut sender, receiver) = pair().await;
-    let mut reader = FrameReader::new(&receiver, NO_LIMIT).within(&budget);
+    let mut reader = FrameReader::new(&receiver, NO_LIMIT).on(&account);
     let start = [&framed(&vec![1; 3 * BUFFER_BYTES])[..], &i32::MAX.to_be_bytes(), b"little"].concat();
     let (_, first) = tokio::join!(sender.write_all(&start), reader.next());
     let first = first.unwrap().unwrap();
@@ -111,26 +117,28 @@ async fn a_sender_that_announces_much_and_sends_little_holds_little() {
     assert!(reader.next().now_or_never().is_none());
     assert!(reader.buffer.capacity() <= SHORT_READ_AHEAD_BYTES);
     assert!(first.is_unique(), "the reader keeps the large frame's memory alive");
-    assert_eq!(budget.room.available_permits(), BUFFER_BYTES);
+    assert_eq!(memory.used_bytes(), 0);
 }
 
 #[tokio::test]
 async fn large_frames_take_turns_and_a_stalled_one_loses_its_turn() {
-    let budget = Budget::new(3 * BUFFER_BYTES, Duration::from_secs(3_600));
+    let memory = Arc::new(Memory::new(6 * BUFFER_BYTES));
+    let accounts = [(); 2].map(|()| Account::new(memory.clone()));
     let frame = framed(&vec![7; 2 * BUFFER_BYTES]);
     let ((mut stalling, stalled), (mut sender, receiver)) = (pair().await, pair().await);
-    let mut first = FrameReader::new(&stalled, NO_LIMIT).within(&budget);
-    let mut second = FrameReader::new(&receiver, NO_LIMIT).within(&budget);
+    let mut first = FrameReader::new(&stalled, NO_LIMIT).on(&accounts[0]);
+    let mut second = FrameReader::new(&receiver, NO_LIMIT).on(&accounts[1]);
     let _ =
         tokio::join!(stalling.write_all(&frame[..frame.len() - 1]), read_until_holding(&mut first, frame.len() - 1));
-    let _ = tokio::join!(sender.write_all(&frame[..BUFFER_BYTES]), read_until_holding(&mut second, BUFFER_BYTES));
+    let start = SHORT_READ_AHEAD_BYTES;
+    let _ = tokio::join!(sender.write_all(&frame[..start]), read_until_holding(&mut second, start));
     assert!(second.next().now_or_never().is_none());
     assert!(second.reserved.is_none() && second.buffer.capacity() < frame.len());
 
     tokio::time::pause();
-    assert_eq!(first.next().await.unwrap_err().to_string(), "a large frame took too long to arrive");
+    assert_eq!(first.next().await.unwrap_err().to_string(), "a request took too long to arrive");
     tokio::time::resume();
     drop(first);
-    let (_, read) = tokio::join!(sender.write_all(&frame[BUFFER_BYTES..]), second.next());
+    let (_, read) = tokio::join!(sender.write_all(&frame[start..]), second.next());
     assert!(read.unwrap().unwrap() == frame[LENGTH_BYTES..]);
 }

@@ -1,5 +1,6 @@
 //! Whole batches, still in their file.
 
+use std::ops::Range;
 use std::os::fd::BorrowedFd;
 use std::sync::Arc;
 use std::{fmt, io};
@@ -52,8 +53,13 @@ impl Slice {
 
     /// Copies the batches out. Waits for the disk unless they are cached.
     pub fn read(&self) -> io::Result<Bytes> {
-        let mut bytes = vec![0; self.len];
-        let read = self.file.raw.read_at(self.position, &mut bytes);
+        self.read_part(0..self.len)
+    }
+
+    /// The same for some of its bytes.
+    pub fn read_part(&self, part: Range<usize>) -> io::Result<Bytes> {
+        let mut bytes = vec![0; part.len()];
+        let read = self.file.raw.read_at(self.position + part.start as u64, &mut bytes);
         let checked = if self.is_truncated() { Err(io::Error::other("truncated during the read")) } else { read };
         checked.map(|()| bytes.into()).map_err(|error| naming(&self.file.path, error))
     }

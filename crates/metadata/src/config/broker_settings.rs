@@ -1,6 +1,7 @@
 use std::sync::LazyLock;
 
 use super::Kind::{Double, Flag, Int, ListOf, Long, OneOf, Text};
+use super::security_settings::{LISTENER_SETTINGS, SECURITY};
 use super::{Kind, Scope, Setting, TOPIC_SETTINGS};
 
 const NO_LIMIT: &str = "9223372036854775807";
@@ -218,7 +219,6 @@ const WITHOUT_EFFECT: &[(&str, &[&str])] = &[
             "num.recovery.threads.per.data.dir",
             "offsets.load.buffer.size",
             "producer.purgatory.purge.interval.requests",
-            "queued.max.request.bytes",
             "queued.max.requests",
             "socket.listen.backlog.size",
             "socket.receive.buffer.bytes",
@@ -314,7 +314,7 @@ pub fn broker_settings() -> &'static [Setting] {
         let without_effect = WITHOUT_EFFECT
             .iter()
             .flat_map(|(why, names)| names.iter().map(|name| Setting::unset(name, Text, why).without_effect()));
-        let mut all = [CLUSTER, GROUPS, TRANSACTIONS, PROCESS].concat();
+        let mut all = [CLUSTER, GROUPS, TRANSACTIONS, PROCESS, SECURITY, LISTENER_SETTINGS].concat();
         all.extend(topic_defaults.chain(without_effect));
         all.sort_by_key(|setting| setting.name);
         all

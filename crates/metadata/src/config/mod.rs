@@ -2,6 +2,7 @@
 
 mod broker_settings;
 mod resolve;
+mod security_settings;
 mod setting;
 mod topic_settings;
 
@@ -9,6 +10,7 @@ use std::collections::BTreeMap;
 
 pub use broker_settings::broker_settings;
 pub use resolve::{Durability, Source, Sourced, TopicConfig};
+pub use security_settings::LISTENER_SETTINGS;
 pub use setting::{ConfigError, Effect, Kind, Scope, Setting, list_items};
 pub use topic_settings::TOPIC_SETTINGS;
 

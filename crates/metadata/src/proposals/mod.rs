@@ -3,6 +3,7 @@
 
 mod brokers;
 mod configs;
+mod credentials;
 mod gate;
 mod leadership;
 mod scaling;
@@ -13,6 +14,7 @@ pub use brokers::{
     reserve_producer_ids, resign, stop, unfence,
 };
 pub use configs::{ConfigEdit, alter_broker_configs, alter_topic_configs, declare, declare_more};
+pub use credentials::{delete_credential, set_credential};
 pub use gate::{Disruption, admit, check_volume_is_spare, has_caught_up, release, unregister};
 pub use leadership::{
     change_isr, confirm_synced, disown, elect_preferred, elect_unclean, hand_over, hand_over_all, reassign,

@@ -7,6 +7,7 @@ pub mod add_offsets_to_txn;
 pub mod add_partitions_to_txn;
 pub mod alter_configs;
 pub mod alter_partition_reassignments;
+pub mod alter_user_scram_credentials;
 pub mod api_versions;
 pub mod consumer_group_describe;
 pub mod consumer_group_heartbeat;
@@ -23,6 +24,7 @@ pub mod describe_log_dirs;
 pub mod describe_producers;
 pub mod describe_topic_partitions;
 pub mod describe_transactions;
+pub mod describe_user_scram_credentials;
 pub mod elect_leaders;
 pub mod end_txn;
 pub mod fetch;
@@ -43,6 +45,8 @@ pub mod offset_delete;
 pub mod offset_fetch;
 pub mod offset_for_leader_epoch;
 pub mod produce;
+pub mod sasl_authenticate;
+pub mod sasl_handshake;
 pub mod sync_group;
 pub mod txn_offset_commit;
 pub mod write_txn_markers;
@@ -89,6 +93,7 @@ apis! {
     14 SyncGroup: sync_group::{SyncGroupRequest, SyncGroupResponse},
     15 DescribeGroups: describe_groups::{DescribeGroupsRequest, DescribeGroupsResponse},
     16 ListGroups: list_groups::{ListGroupsRequest, ListGroupsResponse},
+    17 SaslHandshake: sasl_handshake::{SaslHandshakeRequest, SaslHandshakeResponse},
     18 ApiVersions: api_versions::{ApiVersionsRequest, ApiVersionsResponse},
     19 CreateTopics: create_topics::{CreateTopicsRequest, CreateTopicsResponse},
     20 DeleteTopics: delete_topics::{DeleteTopicsRequest, DeleteTopicsResponse},
@@ -103,6 +108,7 @@ apis! {
     32 DescribeConfigs: describe_configs::{DescribeConfigsRequest, DescribeConfigsResponse},
     33 AlterConfigs: alter_configs::{AlterConfigsRequest, AlterConfigsResponse},
     35 DescribeLogDirs: describe_log_dirs::{DescribeLogDirsRequest, DescribeLogDirsResponse},
+    36 SaslAuthenticate: sasl_authenticate::{SaslAuthenticateRequest, SaslAuthenticateResponse},
     37 CreatePartitions: create_partitions::{CreatePartitionsRequest, CreatePartitionsResponse},
     42 DeleteGroups: delete_groups::{DeleteGroupsRequest, DeleteGroupsResponse},
     43 ElectLeaders: elect_leaders::{ElectLeadersRequest, ElectLeadersResponse},
@@ -113,6 +119,10 @@ apis! {
     46 ListPartitionReassignments:
         list_partition_reassignments::{ListPartitionReassignmentsRequest, ListPartitionReassignmentsResponse},
     47 OffsetDelete: offset_delete::{OffsetDeleteRequest, OffsetDeleteResponse},
+    50 DescribeUserScramCredentials:
+        describe_user_scram_credentials::{DescribeUserScramCredentialsRequest, DescribeUserScramCredentialsResponse},
+    51 AlterUserScramCredentials:
+        alter_user_scram_credentials::{AlterUserScramCredentialsRequest, AlterUserScramCredentialsResponse},
     60 DescribeCluster: describe_cluster::{DescribeClusterRequest, DescribeClusterResponse},
     61 DescribeProducers: describe_producers::{DescribeProducersRequest, DescribeProducersResponse},
     65 DescribeTransactions: describe_transactions::{DescribeTransactionsRequest, DescribeTransactionsResponse},

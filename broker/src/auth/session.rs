@@ -1,0 +1,104 @@
+//! Where one connection stands with its login, and so which requests it may send (KIP-43, KIP-152, KIP-368).
+
+use std::time::{Duration, Instant};
+
+use taffrail_access::Principal;
+use taffrail_access::sasl::{Exchange, Mechanism};
+use taffrail_protocol::ErrorCode;
+
+use super::Listener;
+
+pub struct Session {
+    principal: Principal,
+    login: Login,
+    /// Between a SaslHandshake and the end of its exchange.
+    exchange: Option<(Mechanism, Framing, Exchange)>,
+}
+
+#[derive(Clone, Copy)]
+enum Login {
+    NotNeeded,
+    Missing,
+    Done { mechanism: Mechanism, expires: Option<Instant> },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Framing {
+    /// After version 0 of SaslHandshake, each token is a frame of its own.
+    Raw,
+    SaslAuthenticate,
+}
+
+/// What the connection's next frame may be.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Turn {
+    Anything,
+    /// ApiVersions, or a step of a login. Any other request ends the connection, for this reason.
+    Login(&'static str),
+    RawToken,
+}
+
+impl Session {
+    /// On a listener with SASL, `principal` only stands in until the login.
+    pub fn new(listener: &Listener, principal: Principal) -> Self {
+        let login = if listener.mechanisms.is_empty() { Login::NotNeeded } else { Login::Missing };
+        Self { principal, login, exchange: None }
+    }
+
+    pub fn principal(&self) -> &Principal {
+        &self.principal
+    }
+
+    pub fn is_stranger(&self) -> bool {
+        matches!(self.login, Login::Missing)
+    }
+
+    pub fn turn(&self, user_exists: impl FnOnce(&str) -> bool) -> Turn {
+        match (&self.exchange, self.login) {
+            (Some((_, Framing::Raw, _)), _) => Turn::RawToken,
+            (Some(_), _) | (None, Login::Missing) => Turn::Login("it has not logged in"),
+            (None, Login::NotNeeded) => Turn::Anything,
+            (None, Login::Done { expires, .. }) if expires.is_some_and(|expires| expires <= Instant::now()) => {
+                Turn::Login("its login has expired")
+            }
+            _ if user_exists(self.principal.name()) => Turn::Anything,
+            _ => Turn::Login("its user has been deleted"),
+        }
+    }
+
+    /// Begins a login, or a later one that extends it.
+    pub fn shake_hands(&mut self, listener: &Listener, name: &str, framing: Framing) -> Result<(), ErrorCode> {
+        let enabled = name.parse().ok().filter(|mechanism| listener.mechanisms.contains(mechanism));
+        let mechanism = match (self.login, enabled) {
+            _ if self.exchange.is_some() => return Err(ErrorCode::ILLEGAL_SASL_STATE),
+            (Login::NotNeeded, _) => return Err(ErrorCode::ILLEGAL_SASL_STATE),
+            (_, None) => return Err(ErrorCode::UNSUPPORTED_SASL_MECHANISM),
+            (Login::Done { mechanism, .. }, Some(asked)) if asked != mechanism || framing == Framing::Raw => {
+                return Err(ErrorCode::ILLEGAL_SASL_STATE);
+            }
+            (_, Some(asked)) => asked,
+        };
+        self.exchange = Some((mechanism, framing, Exchange::new(mechanism)));
+        Ok(())
+    }
+
+    /// The caller puts the exchange back, completes the login, or ends the connection.
+    pub fn take_exchange(&mut self) -> Option<(Mechanism, Framing, Exchange)> {
+        self.exchange.take()
+    }
+
+    pub fn continue_exchange(&mut self, exchange: (Mechanism, Framing, Exchange)) {
+        self.exchange = Some(exchange);
+    }
+
+    /// False if the connection belongs to another user already.
+    pub fn complete(&mut self, user: &str, mechanism: Mechanism, lifetime: Option<Duration>) -> bool {
+        if !self.is_stranger() && self.principal.name() != user {
+            return false;
+        }
+        self.principal = Principal::user(user);
+        let expires = lifetime.and_then(|lifetime| Instant::now().checked_add(lifetime));
+        self.login = Login::Done { mechanism, expires };
+        true
+    }
+}

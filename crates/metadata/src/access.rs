@@ -1,0 +1,48 @@
+//! Who may come in.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Access {
+    /// By user name. No user has none.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub credentials: BTreeMap<String, BTreeMap<Scram, SealedCredential>>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Scram {
+    Sha256,
+    Sha512,
+}
+
+/// Encrypted with a key that follows from the cluster's secret.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct SealedCredential(pub String);
+
+impl Scram {
+    pub const ALL: [Self; 2] = [Self::Sha256, Self::Sha512];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Sha256 => "SCRAM-SHA-256",
+            Self::Sha512 => "SCRAM-SHA-512",
+        }
+    }
+}
+
+impl Access {
+    pub(crate) fn is_empty(&self) -> bool {
+        *self == Self::default()
+    }
+
+    pub(crate) fn set_credential(&mut self, user: &str, scram: Scram, sealed: Option<&SealedCredential>) {
+        let mut own = self.credentials.remove(user).unwrap_or_default();
+        own.remove(&scram);
+        own.extend(sealed.map(|sealed| (scram, sealed.clone())));
+        if !own.is_empty() {
+            self.credentials.insert(user.to_owned(), own);
+        }
+    }
+}
