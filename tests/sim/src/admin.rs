@@ -5,7 +5,9 @@ use std::sync::Arc;
 use taffrail_broker::replica::{Input, Trim};
 use taffrail_metadata::config::Configs;
 use taffrail_metadata::proposals::{self, ConfigEdit, Layout, Proposed};
-use taffrail_metadata::{BrokerId, BrokerList, Image, OFFSETS_TOPIC, PartitionId, Record};
+use taffrail_metadata::{
+    BrokerId, BrokerList, Image, OFFSETS_TOPIC, PartitionId, Record, TRANSACTIONS_TOPIC, is_internal_topic,
+};
 use taffrail_protocol::ErrorCode;
 use taffrail_store::{MemoryStore, Metadata, Options, create_head};
 use tokio::sync::oneshot;
@@ -63,7 +65,7 @@ impl World {
             );
             if !self.profile.is_calm()
                 && self.producers.iter().all(|producer| producer.partition != id)
-                && Some(id) != self.offsets_partition()
+                && !self.is_internal(id)
             {
                 for _ in 0..self.rng.usize(1..=2) {
                     let producer = Producer::new(id, self.new_id() as i64);
@@ -72,6 +74,7 @@ impl World {
                 }
             }
         }
+        self.start_transactions();
         self.ledger.review(&image);
         let in_sync =
             |broker| image.partitions().all(|(_, p)| p.isr.contains(&broker) || !p.replicas.contains(&broker));
@@ -92,8 +95,15 @@ impl World {
         }
         let compacted = [("cleanup.policy", "compact"), ("delete.retention.ms", "0"), ("segment.bytes", "1024")];
         let configs: Configs = compacted.map(|(name, value)| (name.to_owned(), value.to_owned())).into();
-        let (id, layout) = (self.new_uuid(), Layout::Counts { partitions: Some(1), replication_factor: None });
-        self.administer(move |image| proposals::create_topic(image, id, OFFSETS_TOPIC, &layout, &configs));
+        for name in [OFFSETS_TOPIC].into_iter().chain(self.profile.has_transactions.then_some(TRANSACTIONS_TOPIC)) {
+            let (id, layout) = (self.new_uuid(), Layout::Counts { partitions: Some(1), replication_factor: None });
+            let configs = configs.clone();
+            self.administer(move |image| proposals::create_topic(image, id, name, &layout, &configs));
+        }
+    }
+
+    pub fn is_internal(&self, partition: PartitionId) -> bool {
+        self.image().topics.get(&partition.topic).is_some_and(|topic| is_internal_topic(&topic.name))
     }
 
     pub fn any_partition(&mut self) -> Option<PartitionId> {
@@ -128,7 +138,7 @@ impl World {
 
     /// Deletes the older half of a partition, which sends any follower that is far behind past the log's start.
     pub fn trim(&mut self) {
-        let Some(partition) = self.any_partition().filter(|id| Some(*id) != self.offsets_partition()) else { return };
+        let Some(partition) = self.any_partition().filter(|id| !self.is_internal(*id)) else { return };
         let Some(pid) = self.find_leader(partition) else { return };
         let history = self.ledger.history(partition);
         let offset = history.batches.last_key_value().map_or(0, |(last, _)| last / 2);

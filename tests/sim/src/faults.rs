@@ -51,6 +51,7 @@ pub struct Profile {
     pub sync_ms: u64,
     pub store_latency_ms: u64,
     pub produce_interval_ms: u64,
+    pub has_transactions: bool,
     pub faults_end_ms: u64,
     fault_interval_ms: u64,
     /// Whether it destroys a volume before the last one has been made up for.
@@ -68,6 +69,7 @@ impl Profile {
             sync_ms: 10,
             store_latency_ms: 10,
             produce_interval_ms: 0,
+            has_transactions: false,
             faults_end_ms: 0,
             fault_interval_ms: 0,
             is_reckless: false,
@@ -91,6 +93,7 @@ impl Profile {
             sync_ms: pick(&[2, 30, 150]),
             store_latency_ms: pick(&[4, 40, 300]),
             produce_interval_ms: pick(&[150, 400]),
+            has_transactions: pick(&[0, 1]) == 1,
             // Most bugs take few faults, and short histories try more mixes. The long ones outlast every timeout.
             faults_end_ms: pick(&[6_000, 6_000, 9_000, 9_000, 14_000, 14_000, 24_000, 60_000]),
             fault_interval_ms: pick(&[700, 2_000, 5_000]),

@@ -38,7 +38,9 @@ impl World {
     pub fn finale(&mut self) -> Checked {
         let image = self.image();
         self.ask_a_person();
-        if let Some(waiting_for) = self.unsettled_replicas().or_else(|| self.unsettled_clients()) {
+        if let Some(waiting_for) =
+            self.unsettled_replicas().or_else(|| self.unsettled_clients()).or_else(|| self.unsettled_transactions())
+        {
             require!(self.now_ms < self.healed_ms.unwrap_or(0) + RECOVERY_LIMIT_MS, "STUCK: {waiting_for}");
             self.after(1_000..=1_000, Event::Finale);
             return Ok(());
@@ -52,6 +54,7 @@ impl World {
             let verdict = self.ledger.history(id).forfeit.unwrap_or("partitions checked whole");
             self.count(verdict);
         }
+        self.check_transactions()?;
         self.finished = true;
         Ok(())
     }
@@ -77,8 +80,10 @@ impl World {
             let positions: Option<Vec<_>> =
                 partition.replicas.iter().map(|b| Some(self.view(*b, id)?.position())).collect();
             let end = positions.iter().flatten().map(|position| position.end_offset).max();
+            let may_hang = !self.keeps_transactions(id);
             let settled = |p: &taffrail_broker::replica::Position| {
-                (Some(p.high_watermark), p.leader_epoch) == (end, partition.leader_epoch)
+                (may_hang || p.last_stable_offset == p.high_watermark)
+                    && (Some(p.high_watermark), p.leader_epoch) == (end, partition.leader_epoch)
             };
             if !positions.as_ref().is_some_and(|positions| positions.iter().all(settled)) {
                 return Some(format!("the replicas of {id} are at {positions:?}"));
@@ -130,7 +135,7 @@ impl World {
             for batch in &batches {
                 let (offset, identity) = (batch.header.base_offset(), Identity::of(&batch.header));
                 require!(
-                    offset <= next_offset || Some(id) == self.offsets_partition(),
+                    offset <= next_offset || self.is_internal(id),
                     "LOST: broker {broker} has nothing of {id} from {next_offset} to {offset}"
                 );
                 require!(

@@ -2,8 +2,8 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
-use taffrail_broker::replica::{Acks, Input, Outcome, Write};
-use taffrail_group::{Caller, Coordinator, Loader, Now, Request, Response, Ticket};
+use taffrail_broker::replica::{Acks, GroupMarker, Input, Outcome, TxnInput, Write};
+use taffrail_group::{Caller, Coordinator, Loader, Marked, Now, Request, Response, Ticket};
 use taffrail_metadata::{OFFSETS_TOPIC, PartitionId};
 use taffrail_protocol::ErrorCode;
 use taffrail_protocol::messages::offset_commit::{
@@ -15,6 +15,7 @@ use taffrail_protocol::messages::offset_delete::{
 use taffrail_protocol::messages::offset_fetch::{OffsetFetchRequestGroup, OffsetFetchRequestTopics};
 use tokio::sync::oneshot::{self, error::TryRecvError};
 
+use crate::process::Step;
 use crate::readers::read_batches;
 use crate::world::{Event, Pid, World};
 use crate::{Checked, Violation, require};
@@ -28,6 +29,8 @@ pub struct Loaded {
     leader_epoch: i32,
     appends: VecDeque<oneshot::Receiver<Vec<Outcome>>>,
     asked: BTreeMap<Ticket, Asked>,
+    /// For the requests of transactions.
+    replies: BTreeMap<Ticket, oneshot::Sender<Response>>,
 }
 
 #[derive(Clone, Copy)]
@@ -60,10 +63,10 @@ impl Commits {
     }
 }
 
-fn commit(group_id: String, committed_offset: i64) -> Request {
+pub fn commit(group_id: String, committed_offset: i64) -> OffsetCommitRequest {
     let partitions = vec![OffsetCommitRequestPartition { committed_offset, ..Default::default() }];
     let topics = vec![OffsetCommitRequestTopic { name: TOPIC.into(), partitions }];
-    OffsetCommitRequest { group_id, topics, ..Default::default() }.into()
+    OffsetCommitRequest { group_id, topics, ..Default::default() }
 }
 
 fn delete(group_id: String) -> Request {
@@ -71,9 +74,28 @@ fn delete(group_id: String) -> Request {
     OffsetDeleteRequest { group_id, topics: vec![OffsetDeleteRequestTopic { name: TOPIC.into(), partitions }] }.into()
 }
 
-fn read(group_id: String) -> Request {
+pub fn read(group_id: String) -> OffsetFetchRequestGroup {
     let topics = Some(vec![OffsetFetchRequestTopics { name: TOPIC.into(), partition_indexes: vec![0] }]);
-    OffsetFetchRequestGroup { group_id, topics, ..Default::default() }.into()
+    OffsetFetchRequestGroup { group_id, topics, ..Default::default() }
+}
+
+fn caller() -> Caller<'static> {
+    Caller { version: 8, client_id: "sim", host: [127, 0, 0, 1].into() }
+}
+
+/// The offset that was read, or else -1.
+pub fn outcome_of(response: &Response) -> Result<i64, ErrorCode> {
+    let (error, offset) = match response {
+        Response::CommitOffsets(answer) => (answer.topics[0].partitions[0].error_code, -1),
+        Response::FetchOffsets(answer) if answer.error_code != ErrorCode::NONE => (answer.error_code, -1),
+        Response::FetchOffsets(answer) => {
+            let found = &answer.topics[0].partitions[0];
+            (found.error_code, found.committed_offset)
+        }
+        Response::Mark(Marked(error)) => (*error, -1),
+        _ => (ErrorCode::UNKNOWN_SERVER_ERROR, -1),
+    };
+    if error == ErrorCode::NONE { Ok(offset) } else { Err(error) }
 }
 
 impl World {
@@ -128,8 +150,8 @@ impl World {
         let coordinator = replayed.and_then(|()| loader.finish(hosted.image.clone(), seed, now));
         let coordinator = coordinator.map_err(|error| Violation(format!("cannot load the groups: {error}")))?;
         self.count("coordinators loaded");
-        let (appends, asked) = Default::default();
-        Ok(Some(Loaded { coordinator, leader_epoch: position.leader_epoch, appends, asked }))
+        let (appends, asked, replies) = Default::default();
+        Ok(Some(Loaded { coordinator, leader_epoch: position.leader_epoch, appends, asked, replies }))
     }
 
     fn ask(&mut self, loaded: &mut Loaded) {
@@ -142,14 +164,39 @@ impl World {
         let number = group.changes.len();
         let (request, asked) = if unread.is_some() || kind < 3 {
             let at_least = group.shown.range(..=loaded.leader_epoch).map(|(_, number)| *number).max();
-            (read(id), Asked::Read { group: index, at_least })
+            (read(id).into(), Asked::Read { group: index, at_least })
         } else {
             group.changes.push(if kind == 3 { -1 } else { number as i64 });
-            (if kind == 3 { delete(id) } else { commit(id, number as i64) }, Asked::Change { group: index, number })
+            (
+                if kind == 3 { delete(id) } else { commit(id, number as i64).into() },
+                Asked::Change { group: index, number },
+            )
         };
         loaded.asked.insert(ticket, asked);
-        let caller = Caller { version: 8, client_id: "sim", host: [127, 0, 0, 1].into() };
-        loaded.coordinator.handle(ticket, request, caller, now);
+        loaded.coordinator.handle(ticket, request, caller(), now);
+    }
+
+    /// The answer never comes if the process has no coordinator, or none of `leader_epoch`.
+    pub fn ask_groups(&mut self, pid: Pid, leader_epoch: Option<i32>, request: Request) -> oneshot::Receiver<Response> {
+        let (ticket, now, (reply, response)) = (self.new_id(), self.group_clock(), oneshot::channel());
+        if let Some(loaded) = self.running(pid).and_then(|running| running.coordinator.as_mut())
+            && leader_epoch.is_none_or(|epoch| epoch == loaded.leader_epoch)
+        {
+            loaded.replies.insert(ticket, reply);
+            loaded.coordinator.handle(ticket, request, caller(), now);
+        }
+        response
+    }
+
+    pub fn mark_groups(&mut self, pid: Pid, order: GroupMarker) {
+        let (response, inbox) =
+            (self.ask_groups(pid, Some(order.leader_epoch), order.marker.into()), self.inbox.clone());
+        tokio::spawn(async move {
+            let outcome =
+                response.await.map_or(Err(ErrorCode::COORDINATOR_NOT_AVAILABLE), |response| outcome_of(&response));
+            let marked = TxnInput::GroupsMarked(order, outcome.err().unwrap_or_default());
+            drop(inbox.send(Event::Step(pid, Step::Input(Input::Transaction(marked)))));
+        });
     }
 
     /// Returns whether the coordinator is still good.
@@ -165,6 +212,8 @@ impl World {
         while let Some((ticket, response)) = loaded.coordinator.take_response() {
             if let Some(asked) = loaded.asked.remove(&ticket) {
                 self.check_answer(partition, loaded.leader_epoch, asked, &response)?;
+            } else if let Some(reply) = loaded.replies.remove(&ticket) {
+                drop(reply.send(response));
             }
         }
         // One at a time, so that no write of a dropped coordinator can follow one that was refused.

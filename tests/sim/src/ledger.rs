@@ -20,10 +20,12 @@ pub struct Identity {
 
 impl Identity {
     pub fn of(header: &BatchHeader) -> Self {
-        let (producer, sequence) = (header.producer_id(), header.base_sequence());
-        // Compaction rewrites the coordinators' batches, and keeps only their offsets and their leader epoch.
-        let digest = if header.has_producer_id() { header.crc().into() } else { header.leader_epoch().into() };
-        Self { producer, sequence, records: header.last_offset_delta() + 1, digest }
+        let (sequence, records) = (header.base_sequence(), header.last_offset_delta() + 1);
+        if header.has_producer_id() && !header.is_transactional() {
+            return Self { producer: header.producer_id(), sequence, records, digest: header.crc().into() };
+        }
+        // Compaction rewrites the coordinators' batches and the markers. Transactions have checks of their own.
+        Self { producer: -1, sequence, records, digest: header.leader_epoch().into() }
     }
 }
 

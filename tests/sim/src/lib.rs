@@ -1,6 +1,6 @@
 //! A deterministic simulator. One seed gives one history, and replays it.
 //!
-//! Real: the replication engine, the controller, the group coordinator, the log, the metadata rules, and the store's
+//! Real: the replication engine, the controller, both coordinators, the log, the metadata rules, and the store's
 //! swaps and Leases. Simulated: the network, the disks, the clocks, the API server, and the threads between them.
 
 mod admin;
@@ -14,6 +14,7 @@ mod network;
 mod process;
 mod producer;
 mod readers;
+mod transactions;
 mod world;
 
 use std::collections::BTreeMap;

@@ -63,8 +63,8 @@ pub struct Running {
     pub me: Actor,
     pub metadata: Metadata,
     pub hosted: Option<Arc<Hosted>>,
-    /// How far each log has been checked against the ledger.
-    pub read_up_to: BTreeMap<PartitionId, i64>,
+    /// How far each log has been checked against the ledger, and how far for transactions.
+    pub read_up_to: BTreeMap<PartitionId, (i64, i64)>,
     pub stopping: bool,
     pub coordinator: Option<Loaded>,
     engine: Engine,
@@ -297,12 +297,13 @@ impl World {
             return Ok(());
         }
         running.flush_queued = false;
-        let effects = running.engine.flush(now);
+        let (effects, markers) = (running.engine.flush(now), running.engine.take_group_markers());
         let wake_at_ms = (running.engine.next_wake_ms() * 1000).div_ceil(rate).max(now_ms + 1);
         if running.wake_at_ms <= now_ms || wake_at_ms < running.wake_at_ms {
             running.wake_at_ms = wake_at_ms;
             self.at(wake_at_ms, Event::Step(pid, Step::Wake));
         }
+        markers.into_iter().for_each(|order| self.mark_groups(pid, order));
         effects.into_iter().try_for_each(|effect| self.carry_out(pid, effect))
     }
 

@@ -55,11 +55,12 @@ impl World {
         let (position, from_start) = (view.position(), self.one_in(300));
         let Some(running) = self.running(pid) else { return Ok(()) };
         let (broker, cursor) = (running.me.id, running.read_up_to.entry(partition).or_default());
-        let from_offset = if from_start { 0 } else { *cursor };
+        let (from_offset, stable_offset) = if from_start { (0, 0) } else { *cursor };
         if from_offset >= position.high_watermark {
             return Ok(());
         }
-        *cursor = position.high_watermark;
+        *cursor = (position.high_watermark, position.last_stable_offset);
+        self.read_transactions(partition, view, stable_offset)?;
         let (batches, fault) = read_batches(view, from_offset, position.high_watermark);
         if let Some(fault) = fault.filter(|fault| !fault.contains("simulated") && !self.ledger.was_damaged(broker)) {
             return Err(crate::Violation(format!("broker {broker} cannot read {partition}: {fault}")));

@@ -20,6 +20,7 @@ use crate::machine::Machine;
 use crate::network::{NetEvent, Network};
 use crate::process::{Process, Step};
 use crate::producer::Producer;
+use crate::transactions::Transactions;
 use crate::{Checked, Summary, Violation};
 
 /// Names one process. Never reused.
@@ -34,6 +35,7 @@ pub enum Event {
     Produce(usize),
     Read,
     Groups,
+    Transact(usize),
     Trimmed(PartitionId, i64),
     Inject,
     Undo(Fault),
@@ -55,6 +57,7 @@ pub struct World {
     pub producers: Vec<Producer>,
     pub ledger: Ledger,
     pub commits: Commits,
+    pub transactions: Transactions,
     /// When the faults ended, once they have.
     pub healed_ms: Option<u64>,
     pub finished: bool,
@@ -86,6 +89,7 @@ impl World {
             producers: Vec::new(),
             ledger: Ledger::default(),
             commits: Commits::default(),
+            transactions: Transactions::default(),
             healed_ms: None,
             finished: false,
             inbox,
@@ -151,6 +155,7 @@ impl World {
                 history.trimmed = history.trimmed.max(offset);
             }
             Event::Groups => return self.use_groups(),
+            Event::Transact(client) => return self.transact(client),
             Event::Inject => self.inject(),
             Event::Undo(fault) => self.undo(fault),
             Event::Heal => self.heal(),
