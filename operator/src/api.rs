@@ -25,6 +25,15 @@ impl ApiError {
         Self { action: action.into(), cause: cause.to_string(), code: None }
     }
 
+    pub fn race(action: impl Into<String>, cause: impl ToString) -> Self {
+        Self { code: Some(409), ..Self::new(action, cause) }
+    }
+
+    /// Asking again would get the same answer.
+    pub fn is_forbidden_or_absent(&self) -> bool {
+        matches!(self.code, Some(403 | 404))
+    }
+
     /// The object changed between our read and our write. Looking again is the whole cure.
     pub fn is_race(&self) -> bool {
         matches!(self.code, Some(404 | 409))

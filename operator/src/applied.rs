@@ -1,14 +1,17 @@
 //! The settings that a cluster runs with, and the record of them that outlives the operator.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use sha2::{Digest, Sha256};
 
-use crate::crd::{Listener, PodSettings, Resources, Storage};
+use crate::crd::{Listener, ListenerType, Mode, PodSettings, Rack, Resources, Storage, is_default};
 
 const VERSION: u64 = 1;
+/// A third of what a small cloud volume writes, which leaves the rest to the producers.
+pub const DEFAULT_MOVE_BYTES_PER_SECOND: i64 = 50 << 20;
+pub const THROTTLES: [&str; 2] = ["leader.replication.throttled.rate", "follower.replication.throttled.rate"];
 
 /// A valid spec with its defaults filled in. Every object is built from this, never from the spec.
 #[derive(Clone, Debug, Deserialize, PartialEq, Serialize)]
@@ -24,44 +27,67 @@ pub struct Settings {
     pub broker_config: BTreeMap<String, String>,
     /// Kept in the metadata image, and so changed with no restart.
     pub cluster_config: BTreeMap<String, String>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub rack: Option<Rack>,
+    /// The last restart that was asked for.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub restart: Option<String>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub mode: Mode,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub format_level: Option<u16>,
 }
 
 impl Settings {
-    /// The fields in which `wanted` differs, and which running pods cannot take on.
-    pub fn changes_needing_new_pods(&self, wanted: &Self) -> Vec<Change> {
+    /// These settings, with a constant for all that a running pod can take on.
+    fn for_pods(&self) -> Self {
         // No `..`: a new field must be given a place here.
-        let Self { replicas, image, resources, storage, pod, listeners, broker_config, cluster_config: _ } = self;
-        let mut changes = Vec::new();
-        let mut note = |differs: bool, field: &str, applied: String| {
-            if differs {
-                changes.push(Change { field: format!("spec.{field}"), applied });
-            }
+        let Self {
+            image,
+            resources,
+            pod,
+            listeners,
+            broker_config,
+            rack,
+            restart,
+            replicas: _,
+            storage: _,
+            cluster_config: _,
+            mode: _,
+            format_level: _,
+        } = self.clone();
+        let bare = |listener: Listener| Listener {
+            type_: if listener.is_external() { ListenerType::NodePort } else { ListenerType::Internal },
+            name: listener.name,
+            port: listener.port,
+            ..Listener::default()
         };
-        let or_unset = |value: Option<&String>| value.map_or("unset", String::as_str).to_owned();
-        note(*replicas != wanted.replicas, "replicas", replicas.to_string());
-        note(*image != wanted.image, "image", image.clone());
-        note(*resources != wanted.resources, "resources", json!(resources).to_string());
-        note(storage.size != wanted.storage.size, "storage.size", storage.size.to_string());
-        note(
-            storage.class_name != wanted.storage.class_name,
-            "storage.className",
-            or_unset(storage.class_name.as_ref()),
-        );
-        note(*pod != wanted.pod, "pod", json!(pod).to_string());
-        note(*listeners != wanted.listeners, "listeners", json!(listeners).to_string());
-        for name in broker_config.keys().chain(wanted.broker_config.keys()).collect::<BTreeSet<_>>() {
-            let applied = broker_config.get(name);
-            note(applied != wanted.broker_config.get(name), &format!("config[{name}]"), or_unset(applied));
+        Self {
+            image,
+            resources,
+            pod,
+            listeners: listeners.into_iter().map(bare).collect(),
+            broker_config,
+            rack,
+            restart,
+            replicas: 0,
+            storage: Storage::default(),
+            cluster_config: BTreeMap::new(),
+            mode: Mode::Running,
+            format_level: None,
         }
-        changes
     }
-}
 
-#[derive(Debug, PartialEq)]
-pub struct Change {
-    pub field: String,
-    /// The value in force.
-    pub applied: String,
+    /// Whether brokers must be told their [`Site`](taffrail_metadata::Site).
+    pub fn needs_sites(&self) -> bool {
+        self.rack.is_some() || self.listeners.iter().any(Listener::is_external)
+    }
+
+    /// The cluster-wide settings for the metadata image.
+    pub fn declared(&self) -> BTreeMap<String, String> {
+        let throttles = THROTTLES.map(|name| (name.to_owned(), DEFAULT_MOVE_BYTES_PER_SECOND.to_string()));
+        throttles.into_iter().chain(self.cluster_config.clone()).collect()
+    }
 }
 
 #[derive(Clone, Copy, Debug, Deserialize, PartialEq, Serialize)]
@@ -82,14 +108,36 @@ pub struct Applied {
     /// Names the settings that pods were made with. It is stored, so that a new operator outdates no pod.
     pub revision: String,
     pub settings: Settings,
+    /// How many brokers above `settings.replicas` the gate has yet to let go.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub leaving: u32,
 }
 
 impl Applied {
     pub fn new(settings: Settings) -> Self {
-        let for_pods = Settings { cluster_config: BTreeMap::new(), ..settings.clone() };
-        let digest = Sha256::digest(json!(for_pods).to_string());
+        let digest = Sha256::digest(json!(settings.for_pods()).to_string());
         let revision = digest[..5].iter().map(|byte| format!("{byte:02x}")).collect();
-        Self { version: VERSION, phase: Phase::New, revision, settings }
+        Self { version: VERSION, phase: Phase::New, revision, settings, leaving: 0 }
+    }
+
+    pub fn changed_to(&self, settings: Settings) -> Self {
+        let mut next = Self { phase: self.phase, ..Self::new(settings) };
+        if next.settings.for_pods() == self.settings.for_pods() {
+            next.revision = self.revision.clone();
+        }
+        if self.phase == Phase::Started {
+            next.leaving = self.brokers().saturating_sub(next.settings.replicas);
+        }
+        next
+    }
+
+    /// Those that stay, and those that are leaving.
+    pub fn brokers(&self) -> u32 {
+        self.settings.replicas.saturating_add(self.leaving)
+    }
+
+    pub fn is_hibernated(&self) -> bool {
+        self.settings.mode == Mode::Hibernated
     }
 
     pub fn encode(&self) -> String {
@@ -103,6 +151,7 @@ impl Applied {
         }
         let applied: Self = serde_json::from_value(value).map_err(|error| error.to_string())?;
         crate::validate::check_replicas(applied.settings.replicas)?;
+        crate::validate::check_replicas(applied.brokers())?;
         Ok(applied)
     }
 }

@@ -4,18 +4,18 @@ use std::collections::BTreeMap;
 
 use kube::api::{DeleteParams, Patch, PatchParams, PostParams, Preconditions};
 use kube::{Client, ResourceExt};
-use serde_json::json;
+use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
 use crate::api::{self, ApiError, call};
 use crate::build::{self, Manifest};
-use crate::crd::KafkaClusterStatus;
+use crate::crd::{KafkaClusterStatus, Quantity};
 use crate::events::Events;
-use crate::head;
+use crate::head::{self, Proposal};
 use crate::kind::Kind;
 use crate::names::OPERATOR;
 use crate::observe::Observed;
-use crate::plan::Step;
+use crate::plan::{Removal, Step};
 use crate::telemetry::Metrics;
 
 /// An apply creates a missing object whatever resourceVersion it names, and refuses an existing one that has another.
@@ -36,17 +36,13 @@ pub struct Writer<'a> {
 
 impl Writer<'_> {
     pub async fn run(&self, steps: &[Step], sent: &mut Sent) -> Result<(), ApiError> {
-        let cluster = &self.observed.cluster;
         for step in steps {
             match step {
                 Step::Apply(manifest) => self.apply(manifest, sent).await?,
                 Step::CreatePeerSecret => self.create_peer_secret().await?,
-                Step::Delete { kind, name, why } => self.delete(*kind, name, why).await?,
-                Step::Declare { brokers, settings } => {
-                    self.metrics.count_write("KafkaMetadata");
-                    head::declare(self.client, cluster, *brokers, settings.clone()).await?;
-                    self.events.normal(cluster, "SettingsApplied", "The cluster-wide settings are in force").await;
-                }
+                Step::Delete { kind, name, how, why } => self.delete(*kind, name, *how, why).await?,
+                Step::GrowClaim { name, size } => self.grow_claim(name, size).await?,
+                Step::Propose(proposal) => self.propose(proposal).await?,
             }
         }
         Ok(())
@@ -84,7 +80,40 @@ impl Writer<'_> {
         call(action, api.create(&params, &secret)).await.map(drop)
     }
 
-    async fn delete(&self, kind: Kind, name: &str, why: &str) -> Result<(), ApiError> {
+    async fn propose(&self, proposal: &Proposal) -> Result<(), ApiError> {
+        let cluster = &self.observed.cluster;
+        self.metrics.count_write("KafkaMetadata");
+        head::propose(self.client, cluster, proposal.clone()).await?;
+        let (reason, note) = match proposal {
+            Proposal::Declare { .. } => ("SettingsApplied", "The cluster-wide settings are in force".to_owned()),
+            Proposal::Unregister(id) => (
+                "BrokerRemoved",
+                format!("Broker {id} is removed. Its claim {} is kept, and may be deleted", cluster.claim(*id)),
+            ),
+            Proposal::RaiseFormatLevel(level) => ("FormatLevelRaised", format!("The format level is {level}")),
+            Proposal::Admit(..) | Proposal::Release(_) | Proposal::Rebalance => return Ok(()),
+        };
+        self.events.normal(cluster, reason, &note).await;
+        Ok(())
+    }
+
+    async fn grow_claim(&self, name: &str, size: &Quantity) -> Result<(), ApiError> {
+        let (cluster, kind) = (&self.observed.cluster, Kind::PersistentVolumeClaim);
+        let Some(found) = self.observed.find(kind, name) else { return Ok(()) };
+        let patch = Patch::Merge(json!({
+            // Somebody may have asked for even more since.
+            "metadata": {"resourceVersion": found.resource_version},
+            "spec": {"resources": {"requests": {"storage": size}}},
+        }));
+        self.metrics.count_write(&kind.to_string());
+        let api = api::objects(self.client, &cluster.namespace, &kind.resource());
+        let params = PatchParams { field_manager: Some(OPERATOR.to_owned()), ..PatchParams::default() };
+        call(format!("grow claim {name} to spec.storage.size"), api.patch(name, &params, &patch)).await?;
+        self.events.normal(cluster, "ClaimGrown", &format!("Claim {name} now asks for {size}")).await;
+        Ok(())
+    }
+
+    async fn delete(&self, kind: Kind, name: &str, how: Removal, why: &str) -> Result<(), ApiError> {
         let cluster = &self.observed.cluster;
         let Some(found) = self.observed.find(kind, name) else { return Ok(()) };
         // A pod that has become ready since, or a claim that has been bound, has another resourceVersion.
@@ -92,8 +121,28 @@ impl Writer<'_> {
             Preconditions { uid: Some(found.uid.clone()), resource_version: Some(found.resource_version.clone()) };
         self.metrics.count_write(&kind.to_string());
         let api = api::objects(self.client, &cluster.namespace, &kind.resource());
-        let params = DeleteParams::background().preconditions(as_observed);
-        call(format!("delete {kind} {name}"), api.delete(name, &params)).await?;
+        let params = match how {
+            Removal::Plain => DeleteParams::background(),
+            Removal::AtOnce => DeleteParams::background().grace_period(0),
+            Removal::Orphaning => DeleteParams::orphan(),
+            Removal::Evict => {
+                let eviction = json!({
+                    "apiVersion": "policy/v1",
+                    "kind": "Eviction",
+                    "metadata": {"name": name},
+                    "deleteOptions": {"preconditions": {"uid": found.uid}},
+                });
+                let params = PostParams::default();
+                call(
+                    format!("evict Pod {name}"),
+                    api.create_subresource::<_, Value>("eviction", name, &params, &eviction),
+                )
+                .await?;
+                self.events.normal(cluster, "PodEvicted", &format!("Evicted Pod {name}: {why}")).await;
+                return Ok(());
+            }
+        };
+        call(format!("delete {kind} {name}"), api.delete(name, &params.preconditions(as_observed))).await?;
         self.events.normal(cluster, &format!("{kind}Deleted"), &format!("Deleted {kind} {name}: {why}")).await;
         Ok(())
     }

@@ -27,7 +27,9 @@ use crate::status;
 use crate::telemetry::Metrics;
 
 /// Secrets are not watched: that would take the right to list every Secret.
-const WATCHED: [Kind; 8] = [
+const WATCHED: [Kind; 10] = [
+    Kind::PodDisruptionBudget,
+    Kind::NetworkPolicy,
     Kind::StatefulSet,
     Kind::Pod,
     Kind::PersistentVolumeClaim,
@@ -38,11 +40,12 @@ const WATCHED: [Kind; 8] = [
     Kind::RoleBinding,
 ];
 
-/// These find what no watch reports: a deleted Secret, a foreign object that has gone, a pod that was refused.
+/// These find what no watch reports: a deleted Secret, a foreign object that has gone, a pod that was refused,
+/// a change of a node or a volume.
 const RECHECK_READY: Duration = Duration::from_secs(60);
 const RECHECK_NOT_READY: Duration = Duration::from_secs(5);
 const RETRY_RACE: Duration = Duration::from_millis(500);
-const DEBOUNCE: Duration = Duration::from_millis(200);
+const DEBOUNCE: Duration = Duration::from_millis(100);
 const CONCURRENT_CLUSTERS: u16 = 4;
 
 struct Context {
@@ -138,8 +141,9 @@ async fn pass(context: &Context, namespace: &str, name: &str, sent: &mut Sent) -
         }
     }
     let is_ready = plan.report.not_ready.is_none();
+    let is_settled = is_ready || plan.report.hibernated;
     metrics.cluster_ready.with_label_values(&[namespace, name]).set(is_ready.into());
-    outcome.map(|()| if is_ready { RECHECK_READY } else { RECHECK_NOT_READY })
+    outcome.map(|()| if is_settled { RECHECK_READY } else { RECHECK_NOT_READY })
 }
 
 fn retry(resource: Arc<MetadataOnly>, error: &ApiError, _: Arc<Context>) -> Action {

@@ -10,7 +10,22 @@ use crate::names::{Cluster, OPERATOR};
 
 /// The API server's limit is 1024 bytes.
 const MAX_NOTE_BYTES: usize = 1000;
-const GOOD_NEWS: [&str; 5] = ["Running", "Starting", "Recreating", "Paused", "DefaultImageChanged"];
+const GOOD_NEWS: [&str; 14] = [
+    "Running",
+    "Starting",
+    "Recreating",
+    "Paused",
+    "Rolling",
+    "Replacing",
+    "ScalingOut",
+    "ScalingIn",
+    "Rebalancing",
+    "GrowingVolumes",
+    "AddressPending",
+    "Hibernating",
+    "Hibernated",
+    "VolumesUnreadable",
+];
 
 pub struct Events {
     client: Client,

@@ -1,6 +1,6 @@
 use std::fmt;
 
-use k8s_openapi::api::{apps, coordination, core, rbac};
+use k8s_openapi::api::{apps, coordination, core, networking, policy, rbac};
 use kube::api::ApiResource;
 
 /// The kinds of object that make up a cluster.
@@ -8,8 +8,10 @@ use kube::api::ApiResource;
 pub enum Kind {
     ConfigMap,
     Lease,
+    NetworkPolicy,
     PersistentVolumeClaim,
     Pod,
+    PodDisruptionBudget,
     Role,
     RoleBinding,
     Secret,
@@ -23,8 +25,10 @@ impl Kind {
         match self {
             Self::ConfigMap => ApiResource::erase::<core::v1::ConfigMap>(&()),
             Self::Lease => ApiResource::erase::<coordination::v1::Lease>(&()),
+            Self::NetworkPolicy => ApiResource::erase::<networking::v1::NetworkPolicy>(&()),
             Self::PersistentVolumeClaim => ApiResource::erase::<core::v1::PersistentVolumeClaim>(&()),
             Self::Pod => ApiResource::erase::<core::v1::Pod>(&()),
+            Self::PodDisruptionBudget => ApiResource::erase::<policy::v1::PodDisruptionBudget>(&()),
             Self::Role => ApiResource::erase::<rbac::v1::Role>(&()),
             Self::RoleBinding => ApiResource::erase::<rbac::v1::RoleBinding>(&()),
             Self::Secret => ApiResource::erase::<core::v1::Secret>(&()),

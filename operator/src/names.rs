@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 pub use taffrail_store::kubernetes::CLUSTER_LABEL;
 use taffrail_store::kubernetes::{broker_lease_name, claim_name, controller_lease_name};
 
+use crate::crd::Listener;
 use crate::kind::Kind;
 
 /// Our field manager, and the value of [`MANAGED_BY_LABEL`].
@@ -14,6 +15,13 @@ pub const MANAGED_BY_LABEL: &str = "app.kubernetes.io/managed-by";
 pub const APPLIED_ANNOTATION: &str = "taffrail.io/applied";
 /// On a pod: the revision of the settings that it was made with.
 pub const REVISION_ANNOTATION: &str = "taffrail.io/revision";
+/// On a KafkaCluster: each new value asks for one rolling restart.
+pub const RESTART_ANNOTATION: &str = "taffrail.io/restart";
+/// On a claim: asks for a blank volume in its place. It goes with the claim, so it cannot act twice.
+pub const REPLACE_ANNOTATION: &str = "taffrail.io/replace";
+/// On the Services of a NodePort or LoadBalancer listener.
+pub const LISTENER_LABEL: &str = "taffrail.io/listener";
+pub const POD_NAME_LABEL: &str = "statefulset.kubernetes.io/pod-name";
 
 pub const CONTAINER: &str = "broker";
 pub const CLAIM_TEMPLATE: &str = "data";
@@ -77,6 +85,22 @@ impl Cluster {
         format!("{}-broker-{id}", self.name)
     }
 
+    /// For one broker, or else for bootstrapping. The limits on both names keep it within 63 characters.
+    pub fn external_service(&self, listener: &str, broker: Option<u32>) -> String {
+        match broker {
+            Some(id) => format!("{}-{listener}", self.broker_service(id)),
+            None => format!("{}-{listener}-bootstrap", self.name),
+        }
+    }
+
+    pub fn budget(&self) -> String {
+        format!("{}-gate", self.name)
+    }
+
+    pub fn network_policy(&self) -> String {
+        format!("{}-listeners", self.name)
+    }
+
     pub fn address(&self, service: &str, port: u16) -> String {
         format!("{service}.{}.svc:{port}", self.namespace)
     }
@@ -87,7 +111,7 @@ impl Cluster {
     }
 
     /// Every object of a cluster with this many brokers, those that the StatefulSet makes included.
-    pub fn objects(&self, replicas: u32) -> Vec<(Kind, String)> {
+    pub fn objects(&self, replicas: u32, listeners: &[Listener]) -> Vec<(Kind, String)> {
         let mut objects = vec![
             (Kind::StatefulSet, self.name.clone()),
             (Kind::ConfigMap, self.config_map()),
@@ -97,7 +121,15 @@ impl Cluster {
             (Kind::RoleBinding, self.account()),
             (Kind::Service, self.headless_service()),
             (Kind::Service, self.bootstrap_service()),
+            (Kind::PodDisruptionBudget, self.budget()),
         ];
+        if listeners.iter().any(|listener| !listener.allow_from.is_empty()) {
+            objects.push((Kind::NetworkPolicy, self.network_policy()));
+        }
+        for listener in listeners.iter().filter(|listener| listener.is_external()) {
+            let brokers = [None].into_iter().chain((0..replicas).map(Some));
+            objects.extend(brokers.map(|broker| (Kind::Service, self.external_service(&listener.name, broker))));
+        }
         objects.extend(self.leases(replicas).into_iter().map(|name| (Kind::Lease, name)));
         for id in 0..replicas {
             objects.extend([

@@ -3,19 +3,20 @@
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use k8s_openapi::jiff::Timestamp;
+use taffrail_metadata::Image;
 
 use crate::applied::Applied;
 use crate::clip;
 use crate::crd::{KafkaClusterStatus, ListenerStatus, Storage};
-use crate::observe::{Head, Observed};
-use crate::plan::{Finding, Report};
+use crate::observe::Observed;
+use crate::plan::{Finding, Report, bootstrap_servers};
 
 const MAX_MESSAGE_CHARS: usize = 2000;
 
 pub fn build(observed: &Observed, applied: Option<&Applied>, report: &Report, now: Timestamp) -> KafkaClusterStatus {
     let (cluster, previous) = (&observed.cluster, observed.status.as_ref());
-    let condition = |type_: &str, holds: bool, finding: Finding| {
-        let status = if holds { "True" } else { "False" };
+    let condition = |type_: &str, holds: Option<bool>, finding: Finding| {
+        let status = holds.map_or("Unknown", |holds| if holds { "True" } else { "False" });
         let mut earlier = previous.iter().flat_map(|previous| &previous.conditions);
         let unchanged = earlier.find(|earlier| earlier.type_ == type_ && earlier.status == status);
         Condition {
@@ -29,23 +30,23 @@ pub fn build(observed: &Observed, applied: Option<&Applied>, report: &Report, no
     };
     let or = |finding: &Option<Finding>, reason| finding.clone().unwrap_or(Finding::new(reason, ""));
     let pause = observed.is_paused().then(|| Finding::new("Paused", "spec.paused is true"));
+    let hibernation = report.hibernated.then(|| Finding::new("Hibernated", "spec.mode is Hibernated"));
+    let (is_retained, retention) = report.retention.clone().unwrap_or((None, Finding::new("NoVolumes", "")));
     let conditions = vec![
-        condition("Ready", report.not_ready.is_none(), or(&report.not_ready, "Running")),
-        condition(
-            "Progressing",
-            report.progressing.is_some(),
-            or(&report.progressing.clone().or(report.notice.clone()), "Idle"),
-        ),
-        condition("Degraded", report.degraded.is_some(), or(&report.degraded, "NoFault")),
-        condition("Paused", pause.is_some(), or(&pause, "Reconciling")),
+        condition("Ready", Some(report.not_ready.is_none()), or(&report.not_ready, "Running")),
+        condition("Progressing", Some(report.progressing.is_some()), or(&report.progressing, "Idle")),
+        condition("Degraded", Some(report.degraded.is_some()), or(&report.degraded, "NoFault")),
+        condition("Paused", Some(pause.is_some()), or(&pause, "Reconciling")),
+        condition("Hibernated", Some(report.hibernated), or(&hibernation, "Awake")),
+        condition("VolumesRetained", is_retained, retention),
     ];
 
-    let listeners: Vec<_> = applied
+    let wanted = applied.map_or(&[][..], |applied| &applied.settings.listeners);
+    let address = |listener| bootstrap_servers(observed, listener);
+    let listeners = wanted
         .iter()
-        .flat_map(|applied| &applied.settings.listeners)
-        .map(|listener| ListenerStatus {
-            name: listener.name.clone(),
-            bootstrap_servers: cluster.address(&cluster.bootstrap_service(), listener.port),
+        .filter_map(|listener| {
+            Some(ListenerStatus { name: listener.name.clone(), bootstrap_servers: address(listener)? })
         })
         .collect();
     KafkaClusterStatus {
@@ -55,11 +56,11 @@ pub fn build(observed: &Observed, applied: Option<&Applied>, report: &Report, no
         ready_replicas: observed.pods.values().filter(|pod| pod.ready).count() as i32,
         updated_replicas: report.updated_replicas as i32,
         selector: cluster.selector(),
-        cluster_id: match &observed.head {
-            Head::Present(image) => Some(image.cluster_id.clone()),
-            Head::Absent | Head::Unreadable(_) => previous.and_then(|previous| previous.cluster_id.clone()),
-        },
-        bootstrap_servers: listeners.first().map(|listener| listener.bootstrap_servers.clone()),
+        cluster_id: observed.image().map(Image::cluster_id_text).or_else(|| previous?.cluster_id.clone()),
+        format_level: observed.image().map(|image| image.format_level.into()).or_else(|| previous?.format_level),
+        restarted: report.restarted.clone().or_else(|| previous?.restarted.clone()),
+        partitions_to_move: i32::try_from(report.partitions_to_move).ok().filter(|count| *count > 0),
+        bootstrap_servers: wanted.first().and_then(address),
         listeners,
         image: applied.map(|applied| applied.settings.image.clone()),
         storage: storage(observed, applied),
@@ -120,7 +121,7 @@ mod tests {
         let next = status_at(&observed, 2);
         let dates: Vec<_> =
             next.conditions.iter().map(|condition| condition.last_transition_time.0.as_second()).collect();
-        assert_eq!(dates, [2, 2, 2, 1]);
+        assert_eq!(dates, [2, 2, 2, 1, 1, 1]);
         let told: Vec<_> = news(observed.status.as_ref(), &next).iter().map(|news| news.reason.as_str()).collect();
         assert_eq!(told, ["BrokersDown"]);
     }
@@ -132,7 +133,18 @@ mod tests {
         observed.pods.get_mut(&2).unwrap().ready = false;
         let reasons: Vec<_> =
             status_at(&observed, 2).conditions.into_iter().map(|condition| condition.reason).collect();
-        assert_eq!(reasons, ["Starting", "Starting", "NoFault", "Reconciling"]);
+        assert_eq!(reasons, ["Starting", "Starting", "NoFault", "Reconciling", "Awake", "NoVolumes"]);
+    }
+
+    #[test]
+    fn a_restart_stays_acknowledged_until_the_next_is_done() {
+        let mut observed = running(json!({}));
+        observed.status = Some(KafkaClusterStatus { restarted: Some("first".to_owned()), ..status_at(&observed, 1) });
+        observed.restart = Some("second".to_owned());
+        assert_eq!(status_at(&observed, 2).restarted.as_deref(), Some("first"));
+        let revision = plan(&observed, IMAGE).applied.unwrap().revision;
+        observed.pods.values_mut().for_each(|pod| pod.revision = revision.clone());
+        assert_eq!(status_at(&observed, 3).restarted.as_deref(), Some("second"));
     }
 
     #[test]
@@ -144,6 +156,5 @@ mod tests {
         assert_eq!(status["image"], IMAGE);
         assert_eq!(status["storage"], json!({"size": "10Gi"}));
         assert_eq!(status["bootstrapServers"], "demo-bootstrap.shop.svc:9092");
-        assert_eq!(status["updatedReplicas"], 0);
     }
 }

@@ -3,24 +3,33 @@
 //! The API server refuses most bad specs. What it cannot express is checked here, and so are the few rules on which
 //! the operator's own safety rests, since the installed definition may be older than the operator.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::IpAddr;
 
 use serde_json::{Value, json};
 use taffrail_metadata::config::{Scope, find_broker_setting};
 
-use crate::applied::Settings;
-use crate::crd::{KafkaClusterSpec, MAX_REPLICAS, Quantity, Resources};
+use crate::applied::{Settings, THROTTLES};
+use crate::crd::{KafkaClusterSpec, Listener, ListenerType, MAX_REPLICAS, Quantity, Resources};
+use crate::names::RESTART_ANNOTATION;
 
 /// The settings are kept in an annotation, and all of an object's annotations must fit 256 KiB.
 const MAX_SETTINGS_BYTES: usize = 64 * 1024;
+const MAX_RESTART_BYTES: usize = 128;
 
-pub fn settings(spec: &Value, default_image: &str) -> Result<Settings, String> {
+pub fn settings(spec: &Value, restart: Option<String>, default_image: &str) -> Result<Settings, String> {
     let spec: KafkaClusterSpec =
         serde_path_to_error::deserialize(spec).map_err(|error| format!("spec.{}: {}", error.path(), error.inner()))?;
     check_replicas(spec.replicas)?;
     if spec.storage.size.is_zero() {
         return Err("spec.storage.size must be above zero".to_owned());
     }
+    if restart.as_ref().is_some_and(|restart| restart.len() > MAX_RESTART_BYTES) {
+        return Err(format!(
+            "the annotation {RESTART_ANNOTATION} is longer than {MAX_RESTART_BYTES} bytes: shorten it"
+        ));
+    }
+    check_listeners(&spec.listeners)?;
     let (broker_config, cluster_config) = split_config(&spec)?;
     check_replication(spec.replicas, &cluster_config)?;
     let resources = spec.resources.unwrap_or_else(default_resources);
@@ -35,6 +44,10 @@ pub fn settings(spec: &Value, default_image: &str) -> Result<Settings, String> {
         listeners: spec.listeners,
         broker_config,
         cluster_config,
+        rack: spec.rack,
+        restart,
+        mode: spec.mode,
+        format_level: spec.format_level,
     };
     if json!(settings).to_string().len() > MAX_SETTINGS_BYTES {
         return Err(format!("spec is larger than {MAX_SETTINGS_BYTES} bytes: shorten spec.pod or spec.config"));
@@ -63,7 +76,10 @@ fn split_config(spec: &KafkaClusterSpec) -> Result<(Config, Config), String> {
             Scope::Reserved => return Err(format!("spec.config: {name} is set by the operator: remove it")),
         };
     }
+    let move_rate = json!(spec.move_bytes_per_second.as_ref().map(Quantity::whole));
     for (field, name, value) in [
+        ("moveBytesPerSecond", THROTTLES[0], move_rate.clone()),
+        ("moveBytesPerSecond", THROTTLES[1], move_rate),
         ("minInsyncReplicas", "min.insync.replicas", json!(spec.min_insync_replicas)),
         ("defaultReplicationFactor", "default.replication.factor", json!(spec.default_replication_factor)),
         ("durability", "durability", json!(spec.durability)),
@@ -109,6 +125,39 @@ fn check_replication(replicas: u32, config: &Config) -> Result<(), String> {
     }
 }
 
+fn check_listeners(listeners: &[Listener]) -> Result<(), String> {
+    let (mut node_ports, mut addresses) = (BTreeSet::new(), BTreeSet::new());
+    for listener in listeners {
+        let field = format!("spec.listeners[{}]", listener.name);
+        let bootstrap = listener.bootstrap.iter().map(|bootstrap| bootstrap.node_port);
+        let mut ports = bootstrap.chain(listener.brokers.iter().map(|broker| broker.node_port)).flatten();
+        if let Some(port) = ports.find(|port| !node_ports.insert(*port)) {
+            return Err(format!("{field}: nodePort {port} is named twice: give each Service its own"));
+        }
+        for broker in &listener.brokers {
+            let Some(host) = &broker.host else { continue };
+            if host.parse::<IpAddr>().is_ok_and(|address| address.is_unspecified()) {
+                return Err(format!("{field}.brokers: clients cannot connect to {host}: name the broker's own host"));
+            }
+            let by_default = (listener.type_ == ListenerType::LoadBalancer).then_some(listener.port);
+            if let Some(port) = broker.port.or(by_default).filter(|port| !addresses.insert((host, *port))) {
+                return Err(format!("{field}.brokers: {host}:{port} is named twice: give each broker its own address"));
+            }
+        }
+        for block in listener.allow_from.iter().filter_map(|peer| peer.ip_block.as_ref()) {
+            let is_cidr = |text: &&String| {
+                let parts =
+                    text.split_once('/').and_then(|(address, bits)| Some((address.parse().ok()?, bits.parse().ok()?)));
+                parts.is_some_and(|(address, bits): (IpAddr, u8)| bits <= if address.is_ipv4() { 32 } else { 128 })
+            };
+            if let Some(text) = block.except.iter().flatten().chain([&block.cidr]).find(|text| !is_cidr(text)) {
+                return Err(format!("{field}.allowFrom: {text:?} is not a block of addresses such as 192.0.2.0/24"));
+            }
+        }
+    }
+    Ok(())
+}
+
 fn check_resources(resources: &Resources) -> Result<(), String> {
     for (name, request) in &resources.requests {
         if let Some(limit) = resources.limits.get(name).filter(|limit| *limit < request) {
@@ -130,7 +179,16 @@ mod tests {
 
     #[test]
     fn a_refusal_names_the_field() {
+        let outside = |field: &str, value: Value| json!({"listeners": [{"name": "out", "port": 9094, "type": "LoadBalancer", field: value}]});
         for (spec, expected) in [
+            (
+                outside("brokers", json!([{"id": 0, "nodePort": 30001}, {"id": 1, "nodePort": 30001}])),
+                "spec.listeners[out]: nodePort 30001",
+            ),
+            (outside("brokers", json!([{"id": 0, "host": "a"}, {"id": 1, "host": "a"}])), "a:9094 is named twice"),
+            (outside("brokers", json!([{"id": 0, "host": "0.0.0.0"}])), "cannot connect to 0.0.0.0"),
+            (outside("allowFrom", json!([{"ipBlock": {"cidr": "192.0.2.1"}}])), "spec.listeners[out].allowFrom"),
+            (json!({"moveBytesPerSecond": "0"}), "spec.moveBytesPerSecond: leader"),
             (json!({"replicas": "three"}), "spec.replicas: invalid type"),
             (json!({"replicas": 0}), "spec.replicas must be from 1"),
             (json!({"storage": {"size": "0Gi"}}), "spec.storage.size must be above zero"),
@@ -146,7 +204,7 @@ mod tests {
             (json!({"minInsyncReplicas": 2, "config": {"min.insync.replicas": 1}}), "spec.minInsyncReplicas is 2, but"),
             (json!({"pod": {"annotations": {"a": "x".repeat(70_000)}}}), "spec is larger than"),
         ] {
-            let refusal = settings(&spec, "broker:1").unwrap_err();
+            let refusal = settings(&spec, None, "broker:1").unwrap_err();
             assert!(refusal.contains(expected), "{refusal:?} lacks {expected:?}");
         }
     }
@@ -163,13 +221,13 @@ mod tests {
             "resources": {"requests": {"cpu": "500m", "memory": "1024Mi"}},
             "pod": {"affinity": {}, "tolerations": [], "securityContext": {}},
         });
-        assert_eq!(settings(&bare, "broker:1").unwrap(), settings(&quoted, "broker:1").unwrap());
+        assert_eq!(settings(&bare, None, "broker:1").unwrap(), settings(&quoted, None, "broker:1").unwrap());
     }
 
     #[test]
     fn settings_are_split_by_scope() {
         let spec = json!({"minInsyncReplicas": 1, "config": {"log.retention.hours": 72, "num.network.threads": 2}});
-        let settings = settings(&spec, "broker:1").unwrap();
+        let settings = settings(&spec, None, "broker:1").unwrap();
         assert_eq!(json!(settings.broker_config), json!({"num.network.threads": "2"}));
         assert_eq!(json!(settings.cluster_config), json!({"log.retention.hours": "72", "min.insync.replicas": "1"}));
     }

@@ -3,12 +3,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context as _, Result, ensure};
-use taffrail_metadata::{BrokerId, Endpoint};
+use taffrail_metadata::{BrokerId, Endpoint, Site};
 use taffrail_store::KubeStore;
 use taffrail_store::kubernetes::claim_name;
 use tokio_util::sync::CancellationToken;
 
 use super::ports;
+use super::site::await_site;
 use crate::data_dir::DataDir;
 use crate::joining::await_sound_head;
 use crate::node::{Declaration, Node, Plan};
@@ -37,6 +38,11 @@ pub(super) struct Kubernetes {
     pod_namespace: String,
     #[arg(long, env = "POD_IP")]
     pod_ip: String,
+    /// The ConfigMap in which the operator gives the broker its rack and its external addresses
+    #[arg(long, env = "SITES_CONFIG_MAP", requires = "node_name", value_name = "NAME")]
+    sites_config_map: Option<String>,
+    #[arg(long, env = "NODE_NAME")]
+    node_name: Option<String>,
 }
 
 impl Kubernetes {
@@ -48,12 +54,21 @@ impl Kubernetes {
         node.run(stop.cancelled()).await
     }
 
-    async fn plan(self, settings: Settings) -> Result<Plan> {
+    async fn plan(self, mut settings: Settings) -> Result<Plan> {
         let ordinal = self.pod_name.rsplit_once('-').and_then(|(_, ordinal)| ordinal.parse().ok());
         let id: BrokerId = ordinal.with_context(|| format!("the pod name {:?} ends in no ordinal", self.pod_name))?;
         let listeners = settings.listeners("listeners", id)?;
         ensure!(!listeners.is_empty(), "the setting listeners is missing");
-        let client_ports = ports::bind_clients(id, &settings, listeners, &self.pod_ip).await?;
+        let site = match (&self.sites_config_map, &self.node_name) {
+            (Some(config_map), Some(node)) => await_site(&self.pod_namespace, config_map, id, node).await?,
+            _ => Site::default(),
+        };
+        settings.given.extend(site.rack.map(|rack| ("broker.rack".to_owned(), rack)));
+        let mut client_ports = ports::bind_clients(id, &settings, listeners, &self.pod_ip).await?;
+        // The site may name a listener that is newer than this pod.
+        for (name, port) in &mut client_ports {
+            port.advertised = site.listeners.get(name).unwrap_or(&port.advertised).clone();
+        }
         let peer_listener = settings.peer_listener()?.unwrap_or(Endpoint { host: String::new(), port: PEER_PORT });
         let peer_port = ports::bind(&peer_listener, &self.pod_ip).await?;
         let secret =

@@ -6,6 +6,7 @@ mod local;
 mod ports;
 mod restore;
 mod serve;
+mod site;
 
 use std::io::{IsTerminal, Write};
 use std::path::PathBuf;

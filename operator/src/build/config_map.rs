@@ -15,17 +15,14 @@ pub fn build(cluster: &Cluster, applied: &Applied, mut files: BTreeMap<String, S
 }
 
 fn properties(cluster: &Cluster, settings: &Settings) -> String {
-    let listeners = |address: &dyn Fn(u16) -> String| {
-        let each = settings.listeners.iter().map(|listener| format!("{}://{}", listener.name, address(listener.port)));
-        each.collect::<Vec<_>>().join(",")
-    };
-    // The broker puts its id in place of `{id}`.
+    let bound: Vec<_> =
+        settings.listeners.iter().map(|listener| format!("{}://:{}", listener.name, listener.port)).collect();
+    // The broker puts its id in place of `{id}`. The addresses of the other listeners are in its site.
     let service = cluster.broker_service("{id}");
-    let mut text = format!(
-        "listeners={}\nadvertised.listeners={}\n",
-        listeners(&|port| format!(":{port}")),
-        listeners(&|port| cluster.address(&service, port)),
-    );
+    let internal = settings.listeners.iter().filter(|listener| !listener.is_external());
+    let advertised: Vec<_> =
+        internal.map(|listener| format!("{}://{}", listener.name, cluster.address(&service, listener.port))).collect();
+    let mut text = format!("listeners={}\nadvertised.listeners={}\n", bound.join(","), advertised.join(","));
     text.extend(
         settings.broker_config.iter().chain(&settings.cluster_config).map(|(name, value)| format!("{name}={value}\n")),
     );

@@ -1,7 +1,9 @@
 //! The objects that a cluster should have. One file a kind; all pure.
 
+mod budget;
 mod config_map;
 mod lease;
+mod network_policy;
 mod role;
 mod role_binding;
 pub mod secret;
@@ -16,6 +18,7 @@ use std::collections::BTreeMap;
 use kube::Resource;
 use serde_json::{Value, json};
 
+pub use self::budget::Budget;
 use crate::applied::Applied;
 use crate::crd::{KafkaCluster, Listener};
 use crate::kind::Kind;
@@ -56,19 +59,27 @@ impl Manifest {
     }
 }
 
+/// What the objects hold besides the settings.
+pub struct Circumstances {
+    /// The brokers that need a Lease, rights and Services: a removed one does until its pod has gone.
+    pub brokers: u32,
+    /// `None` for a cluster that never started, whose pods should hold up no drain.
+    pub budget: Option<Budget>,
+    /// The brokers' sites, and the settings files of other revisions that a pod may still mount.
+    pub files: BTreeMap<String, String>,
+}
+
 /// Everything but the peer Secret, in an order that gives the pods what they need before they exist.
-/// `older_files` are the settings files of other revisions that a pod may still mount.
-pub fn manifests(cluster: &Cluster, applied: &Applied, older_files: BTreeMap<String, String>) -> Vec<Manifest> {
-    let settings = &applied.settings;
-    let mut manifests = vec![
-        service_account::build(cluster),
-        role::build(cluster, settings.replicas),
-        role_binding::build(cluster),
-        config_map::build(cluster, applied, older_files),
-    ];
-    manifests.extend(lease::build(cluster, settings.replicas));
-    manifests.extend(service::build(cluster, settings));
-    manifests.push(stateful_set::build(cluster, applied));
+pub fn manifests(cluster: &Cluster, applied: &Applied, circumstances: Circumstances) -> Vec<Manifest> {
+    let Circumstances { brokers, budget, files } = circumstances;
+    // The budget is first, so that it follows the gate even while another object is refused.
+    let mut manifests = Vec::from_iter(budget.map(|budget| budget.manifest(cluster)));
+    manifests.extend([service_account::build(cluster), role::build(cluster, brokers), role_binding::build(cluster)]);
+    manifests.extend(lease::build(cluster, brokers));
+    // No listener is exposed before it is guarded.
+    manifests.extend(network_policy::build(cluster, &applied.settings.listeners));
+    manifests.extend(service::build(cluster, &applied.settings.listeners, brokers));
+    manifests.extend([config_map::build(cluster, applied, files), stateful_set::build(cluster, applied)]);
     manifests
 }
 

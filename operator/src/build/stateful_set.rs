@@ -13,7 +13,7 @@ const NON_ROOT_ID: u32 = 65532;
 const HANDOVER_GRACE_S: u32 = 60;
 
 pub fn build(cluster: &Cluster, applied: &Applied) -> Manifest {
-    let Settings { replicas, storage, .. } = &applied.settings;
+    let storage = &applied.settings.storage;
     let mut claim = json!({"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": storage.size}}});
     if let Some(class_name) = &storage.class_name {
         claim["storageClassName"] = json!(class_name);
@@ -27,7 +27,7 @@ pub fn build(cluster: &Cluster, applied: &Applied) -> Manifest {
             "podManagementPolicy": "Parallel",
             "volumeClaimTemplates": [{"metadata": {"name": CLAIM_TEMPLATE, "labels": cluster.labels()}, "spec": claim}],
 
-            "replicas": replicas,
+            "replicas": if applied.is_hibernated() { 0 } else { applied.brokers() },
             "updateStrategy": {"type": "OnDelete"},
             "persistentVolumeClaimRetentionPolicy": {"whenDeleted": "Retain", "whenScaled": "Retain"},
             "template": pod_template(cluster, applied),
@@ -70,6 +70,7 @@ fn pod_template(cluster: &Cluster, applied: &Applied) -> Value {
         ],
     });
     overlay(&mut spec, &pod);
+    spread(&mut spec, cluster, &applied.settings);
     json!({"metadata": {"labels": labels, "annotations": annotations}, "spec": spec})
 }
 
@@ -85,11 +86,40 @@ fn overlay(spec: &mut Value, pod: &PodSettings) {
     }
 }
 
+/// Only preferences: a rule would strand a pod whose volume is on a node that breaks it.
+fn spread(spec: &mut Value, cluster: &Cluster, settings: &Settings) {
+    let brokers = json!({"matchLabels": {CLUSTER_LABEL: cluster.name}});
+    if settings.pod.affinity.pod_anti_affinity.is_none() {
+        let term = json!({"topologyKey": "kubernetes.io/hostname", "labelSelector": brokers});
+        spec["affinity"]["podAntiAffinity"] =
+            json!({"preferredDuringSchedulingIgnoredDuringExecution": [{"weight": 100, "podAffinityTerm": term}]});
+    }
+    if let Some(rack) = settings.rack.as_ref().filter(|_| settings.pod.topology_spread_constraints.is_empty()) {
+        spec["topologySpreadConstraints"] = json!([{
+            "topologyKey": rack.topology_key,
+            "maxSkew": 1,
+            "whenUnsatisfiable": "ScheduleAnyway",
+            "labelSelector": brokers,
+        }]);
+    }
+}
+
 fn container(cluster: &Cluster, settings: &Settings) -> Value {
     let from_field = |name, path| json!({"name": name, "valueFrom": {"fieldRef": {"fieldPath": path}}});
     let port = |name: String, port: u16| json!({"name": name, "containerPort": port, "protocol": "TCP"});
     let mut ports = vec![port("peer".to_owned(), PEER_PORT), port("metrics".to_owned(), METRICS_PORT)];
     ports.extend(settings.listeners.iter().map(|listener| port(port_name(listener), listener.port)));
+    let mut env = vec![
+        from_field("POD_NAME", "metadata.name"),
+        from_field("POD_NAMESPACE", "metadata.namespace"),
+        from_field("POD_IP", "status.podIP"),
+    ];
+    if settings.needs_sites() {
+        env.extend([
+            from_field("NODE_NAME", "spec.nodeName"),
+            json!({"name": "SITES_CONFIG_MAP", "value": cluster.config_map()}),
+        ]);
+    }
     json!({
         "name": CONTAINER,
         "image": settings.image,
@@ -101,11 +131,7 @@ fn container(cluster: &Cluster, settings: &Settings) -> Value {
             "--config", "/etc/taffrail/broker.properties",
             "--peer-secret-file", format!("/etc/taffrail-peer/{}", secret::KEY),
         ],
-        "env": [
-            from_field("POD_NAME", "metadata.name"),
-            from_field("POD_NAMESPACE", "metadata.namespace"),
-            from_field("POD_IP", "status.podIP"),
-        ],
+        "env": env,
         "ports": ports,
         "resources": settings.resources,
         "volumeMounts": [
@@ -121,10 +147,10 @@ fn container(cluster: &Cluster, settings: &Settings) -> Value {
             "failureThreshold": 6,
         },
         "readinessProbe": {
-            "httpGet": {"path": "/readyz", "port": "metrics"},
-            "periodSeconds": 2,
+            "httpGet": {"path": "/readyz/caught-up", "port": "metrics"},
+            "periodSeconds": 1,
             "timeoutSeconds": 5,
-            "failureThreshold": 3,
+            "failureThreshold": 6,
         },
         "securityContext": {
             "allowPrivilegeEscalation": false,

@@ -1,4 +1,4 @@
-use k8s_openapi::api::{apps, coordination, core, rbac};
+use k8s_openapi::api::{apps, coordination, core, networking, policy, rbac};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -12,7 +12,16 @@ fn every_field() -> Value {
         "config": {"num.network.threads": 2},
         "resources": {"requests": {"cpu": 1}, "limits": {"memory": "1Gi"}},
         "storage": {"size": "5Gi", "className": "fast"},
-        "listeners": [{"name": "plain", "port": 9092}, {"name": "metrics", "port": 9094}],
+        "listeners": [{"name": "plain", "port": 9092}, {
+            "name": "metrics",
+            "port": 9094,
+            "type": "LoadBalancer",
+            "allowFrom": [{"ipBlock": {"cidr": "192.0.2.0/24"}}],
+            "service": {"annotations": {"a": "all", "b": "all"}, "loadBalancerClass": "nlb", "externalTrafficPolicy": "Local"},
+            "bootstrap": {"nodePort": 32000},
+            "brokers": [{"id": 1, "nodePort": 32001, "annotations": {"b": "own"}}],
+        }],
+        "rack": {"topologyKey": "rack"},
         "pod": {
             "labels": {"team": "data"},
             "annotations": {"note": "a: b\nc"},
@@ -27,8 +36,13 @@ fn every_field() -> Value {
     })
 }
 
+fn built(spec: &Value) -> Vec<Manifest> {
+    let budget = Some(Budget::Closed { except: Some(1) });
+    manifests(&demo(), &applied(spec), Circumstances { brokers: 2, budget, files: BTreeMap::new() })
+}
+
 fn all() -> Vec<Manifest> {
-    let mut all = manifests(&demo(), &applied(&every_field()), BTreeMap::new());
+    let mut all = built(&every_field());
     all.push(secret::build(&demo(), [7; 32]));
     all
 }
@@ -46,6 +60,8 @@ fn every_field_is_one_that_kubernetes_knows() {
         let typed = match kind {
             Kind::ConfigMap => through::<core::v1::ConfigMap>,
             Kind::Lease => through::<coordination::v1::Lease>,
+            Kind::NetworkPolicy => through::<networking::v1::NetworkPolicy>,
+            Kind::PodDisruptionBudget => through::<policy::v1::PodDisruptionBudget>,
             Kind::Role => through::<rbac::v1::Role>,
             Kind::RoleBinding => through::<rbac::v1::RoleBinding>,
             Kind::Secret => through::<core::v1::Secret>,
@@ -65,7 +81,7 @@ fn every_field_is_one_that_kubernetes_knows() {
 
 #[test]
 fn all_that_is_built_is_checked_for_a_foreign_owner_first() {
-    let checked = demo().objects(2);
+    let checked = demo().objects(2, &applied(&every_field()).settings.listeners);
     for Manifest { kind, name, body } in all() {
         assert_eq!(body["metadata"]["ownerReferences"].is_null(), kind == Kind::Secret, "{kind} {name}");
         assert!(checked.contains(&(kind, name)));
@@ -105,16 +121,10 @@ fn the_immutable_fields_are_frozen() {
 #[test]
 fn pod_settings_reach_the_pod() {
     let (template, wanted) = (&body(Kind::StatefulSet)["spec"]["template"], &every_field()["pod"]);
-    for field in [
-        "nodeSelector",
-        "affinity",
-        "tolerations",
-        "topologySpreadConstraints",
-        "priorityClassName",
-        "imagePullSecrets",
-    ] {
+    for field in ["nodeSelector", "tolerations", "topologySpreadConstraints", "priorityClassName", "imagePullSecrets"] {
         assert_eq!(template["spec"][field], wanted[field], "{field}");
     }
+    assert_eq!(template["spec"]["affinity"]["nodeAffinity"], json!({}));
     assert_eq!(template["metadata"]["labels"]["team"], "data");
     assert_eq!(template["metadata"]["annotations"]["note"], wanted["annotations"]["note"]);
     assert_eq!(template["spec"]["securityContext"]["fsGroup"], 1000);
@@ -129,8 +139,43 @@ fn the_pod_mounts_its_own_settings() {
     assert_eq!(
         body(Kind::ConfigMap)["data"][key],
         "listeners=plain://:9092,metrics://:9094\n\
-         advertised.listeners=plain://demo-broker-{id}.shop.svc:9092,metrics://demo-broker-{id}.shop.svc:9094\n\
+         advertised.listeners=plain://demo-broker-{id}.shop.svc:9092\n\
          num.network.threads=2\n\
          min.insync.replicas=1\n"
     );
+}
+
+#[test]
+fn pods_are_spread_unless_the_spec_says_how() {
+    let pod = |spec| built(&spec).pop().unwrap().body["spec"]["template"]["spec"].clone();
+    let spread = pod(json!({"rack": {"topologyKey": "rack"}}));
+    assert!(spread["affinity"]["podAntiAffinity"].to_string().contains("kubernetes.io/hostname"));
+    assert_eq!(spread["topologySpreadConstraints"][0]["topologyKey"], "rack");
+    assert_eq!(pod(json!({"pod": {"affinity": {"podAntiAffinity": {}}}}))["affinity"], json!({"podAntiAffinity": {}}));
+}
+
+#[test]
+fn an_external_service_has_its_own_settings_over_the_shared_ones() {
+    let service = |name: &str| all().into_iter().find(|manifest| manifest.name == name).unwrap().body;
+    let (bootstrap, broker) = (service("demo-metrics-bootstrap"), service("demo-broker-1-metrics"));
+    assert_eq!([&bootstrap, &broker].map(|service| &service["spec"]["ports"][0]["nodePort"]), [32000, 32001]);
+    assert_eq!(broker["metadata"]["annotations"], json!({"a": "all", "b": "own"}));
+    let shared = ["type", "loadBalancerClass", "externalTrafficPolicy"].map(|field| &broker["spec"][field]);
+    assert_eq!(shared, ["LoadBalancer", "nlb", "Local"]);
+    let longest = Cluster { name: "a".repeat(40), ..demo() };
+    assert!([None, Some(99)].iter().all(|broker| longest.external_service(&"b".repeat(11), *broker).len() <= 63));
+}
+
+#[test]
+fn a_policy_is_made_only_on_request_and_closes_the_peer_port() {
+    assert!(built(&json!({})).iter().all(|manifest| manifest.kind != Kind::NetworkPolicy));
+    let rules = body(Kind::NetworkPolicy)["spec"]["ingress"].as_array().unwrap().clone();
+    let rules: Vec<_> = rules.iter().map(|rule| json!([rule["ports"][0]["port"], rule["from"]])).collect();
+    let expected = json!([
+        [9091, [{"podSelector": {"matchLabels": {"taffrail.io/cluster": "demo"}}}]],
+        [9404, null],
+        [9092, null],
+        [9094, [{"ipBlock": {"cidr": "192.0.2.0/24"}}]],
+    ]);
+    assert_eq!(json!(rules), expected);
 }

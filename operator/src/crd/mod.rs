@@ -1,10 +1,12 @@
 //! The resources that users write, and the CustomResourceDefinitions generated from them.
 
+mod listener;
 mod manifests;
 mod quantity;
 mod spec;
 mod status;
 
+pub use listener::*;
 pub use manifests::manifests;
 pub use quantity::Quantity;
 pub use spec::*;

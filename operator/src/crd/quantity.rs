@@ -21,6 +21,11 @@ impl Quantity {
         Ok(Self { text: text.to_owned(), thousandths })
     }
 
+    /// Rounded up, and capped.
+    pub fn whole(&self) -> i64 {
+        i64::try_from(self.thousandths.div_ceil(1000)).unwrap_or(i64::MAX)
+    }
+
     pub fn is_zero(&self) -> bool {
         self.thousandths == 0
     }

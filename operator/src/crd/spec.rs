@@ -12,12 +12,12 @@ use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::{KafkaClusterStatus, Quantity};
+use super::{KafkaClusterStatus, Listener, Quantity};
 
 pub const MAX_REPLICAS: u32 = 100;
 
-/// The cluster that is wanted. Once a broker has been ready, only minInsyncReplicas, defaultReplicationFactor,
-/// durability, paused and the cluster-wide settings in config can change; status names any other changed field.
+/// The cluster that is wanted. A change of image, resources, pod, rack, the listeners' names or ports, or a setting that
+/// brokers read as they start, restarts them one at a time. So does a new value of the annotation taffrail.io/restart.
 #[derive(Clone, Debug, CustomResource, Deserialize, JsonSchema, Serialize)]
 #[kube(
     group = "taffrail.io",
@@ -28,6 +28,11 @@ pub const MAX_REPLICAS: u32 = 100;
     shortname = "taffc",
     category = "taffrail",
     status = "KafkaClusterStatus",
+    scale(
+        spec_replicas_path = ".spec.replicas",
+        status_replicas_path = ".status.replicas",
+        label_selector_path = ".status.selector"
+    ),
     printcolumn(name = "Ready", type_ = "string", json_path = ".status.conditions[?(@.type==\"Ready\")].status"),
     printcolumn(name = "Reason", type_ = "string", json_path = ".status.conditions[?(@.type==\"Ready\")].reason"),
     printcolumn(name = "Brokers", type_ = "integer", json_path = ".spec.replicas"),
@@ -57,7 +62,7 @@ pub const MAX_REPLICAS: u32 = 100;
     },
 ]))]
 pub struct KafkaClusterSpec {
-    /// The number of brokers.
+    /// The number of brokers. Partitions are moved onto new ones, and off those that leave, which are the highest ids.
     #[serde(default = "default_replicas")]
     #[schemars(with = "i32", range(min = 1, max = MAX_REPLICAS))]
     pub replicas: u32,
@@ -72,10 +77,22 @@ pub struct KafkaClusterSpec {
     /// When a replica counts a record as stored: once synced (Disk, the default), or once in memory (Replicated).
     #[serde(skip_serializing_if = "Option::is_none")]
     pub durability: Option<Durability>,
-    /// The broker image. Default: the chart's, at the time when the cluster first starts.
+    /// The broker image. Default: the chart's, so that upgrading the chart upgrades the cluster.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(min = 1, max = 512), pattern(r"^\S+$"))]
     pub image: Option<String>,
+    /// Raises the format of the metadata, once every broker supports the level. It never falls, and builds that predate
+    /// it can no longer run. Default: unchanged.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<i32>", range(min = 1, max = 65535))]
+    pub format_level: Option<u16>,
+    /// Hibernated stops every broker, and keeps the volumes, the metadata and the Services.
+    #[serde(default)]
+    pub mode: Mode,
+    /// The most that one broker sends, and receives, each second for partitions that are being moved. Default: 50Mi.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(schema_with = "size_schema")]
+    pub move_bytes_per_second: Option<Quantity>,
     /// Makes the operator leave the cluster alone. The brokers keep running, and status stays current.
     #[serde(default)]
     pub paused: bool,
@@ -89,6 +106,9 @@ pub struct KafkaClusterSpec {
     /// Each broker's volume.
     #[serde(default)]
     pub storage: Storage,
+    /// Spreads pods, and the replicas of each partition, over the values of a node label.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rack: Option<Rack>,
     /// Settings for the brokers' pods.
     #[serde(default)]
     pub pod: PodSettings,
@@ -110,7 +130,7 @@ fn default_replicas() -> u32 {
 }
 
 fn default_listeners() -> Vec<Listener> {
-    vec![Listener { name: "plain".to_owned(), port: 9092, type_: ListenerType::Internal }]
+    vec![Listener { name: "plain".to_owned(), port: 9092, ..Listener::default() }]
 }
 
 fn config_schema(_: &mut SchemaGenerator) -> Schema {
@@ -127,6 +147,24 @@ pub enum Durability {
     Replicated,
 }
 
+#[derive(Clone, Copy, Debug, Default, Deserialize, JsonSchema, PartialEq, Serialize)]
+pub enum Mode {
+    #[default]
+    Running,
+    Hibernated,
+}
+
+#[derive(Clone, Debug, Deserialize, JsonSchema, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Rack {
+    /// The node label whose value is a broker's rack, such as topology.kubernetes.io/zone.
+    #[schemars(
+        length(max = 317),
+        pattern(r"^([a-z0-9]([-.a-z0-9]*[a-z0-9])?/)?[A-Za-z0-9]([-._A-Za-z0-9]{0,61}[A-Za-z0-9])?$")
+    )]
+    pub topology_key: String,
+}
+
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema, PartialEq, Serialize)]
 pub struct Resources {
     /// What the scheduler reserves, such as {cpu: 1, memory: 1Gi}.
@@ -140,7 +178,7 @@ pub struct Resources {
 #[derive(Clone, Debug, Deserialize, JsonSchema, PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Storage {
-    /// The size of each volume.
+    /// The size of each volume. It can grow, if the StorageClass allows that.
     #[serde(default = "default_size")]
     #[schemars(schema_with = "size_schema")]
     pub size: Quantity,
@@ -185,13 +223,13 @@ pub struct PodSettings {
     /// As in a pod.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub node_selector: BTreeMap<String, String>,
-    /// As in a pod.
+    /// As in a pod. Unless it has a podAntiAffinity, brokers prefer nodes that have no other broker of the cluster.
     #[serde(default, skip_serializing_if = "is_default")]
     pub affinity: Affinity,
     /// As in a pod.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub tolerations: Vec<Toleration>,
-    /// As in a pod. The brokers carry the label taffrail.io/cluster.
+    /// As in a pod. The brokers carry the label taffrail.io/cluster. Default: as even over the racks as can be.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub topology_spread_constraints: Vec<TopologySpreadConstraint>,
     /// As in a pod.
@@ -205,30 +243,8 @@ pub struct PodSettings {
     pub image_pull_secrets: Vec<LocalObjectReference>,
 }
 
-fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+pub(crate) fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()
-}
-
-#[derive(Clone, Debug, Deserialize, JsonSchema, PartialEq, Serialize)]
-pub struct Listener {
-    /// At most 11 lower-case letters, digits and single hyphens.
-    #[schemars(length(max = 11), pattern(r"^[a-z](-?[a-z0-9])*$"))]
-    pub name: String,
-    /// The port of the brokers and of their Services.
-    #[schemars(with = "i32", range(min = 1024, max = 65535), extend("x-kubernetes-validations" = [{
-        "rule": "self != 9091 && self != 9404",
-        "message": "ports 9091 (replication) and 9404 (metrics) are taken: choose another",
-    }]))]
-    pub port: u16,
-    /// Internal: plaintext, for clients inside the Kubernetes cluster.
-    #[serde(rename = "type", default)]
-    pub type_: ListenerType,
-}
-
-#[derive(Clone, Copy, Debug, Default, Deserialize, JsonSchema, PartialEq, Serialize)]
-pub enum ListenerType {
-    #[default]
-    Internal,
 }
 
 /// The rules that see the whole object.
@@ -260,6 +276,12 @@ pub(super) fn object_rules() -> Value {
             "rule": rule(&|old| format!("{} == {}", class("self.spec"), class(old))),
             "fieldPath": ".spec.storage.className",
             "message": "volumes cannot change their class: keep the className in status.storage",
+        },
+        {
+            "rule": "!has(self.spec.formatLevel) || !has(oldSelf.status) || !has(oldSelf.status.formatLevel) \
+                     || self.spec.formatLevel >= oldSelf.status.formatLevel",
+            "fieldPath": ".spec.formatLevel",
+            "message": "the format level never falls: keep at least status.formatLevel, or remove the field",
         },
     ])
 }

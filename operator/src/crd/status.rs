@@ -11,7 +11,7 @@ pub struct KafkaClusterStatus {
     /// The metadata.generation that this status describes.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub observed_generation: Option<i64>,
-    /// Ready (running as the spec says), Progressing, Degraded and Paused.
+    /// Ready (running as the spec says), Progressing, Degraded, Paused, Hibernated and VolumesRetained.
     #[serde(default)]
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
     pub conditions: Vec<Condition>,
@@ -33,13 +33,22 @@ pub struct KafkaClusterStatus {
     /// Where clients connect, through the first listener.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub bootstrap_servers: Option<String>,
-    /// Where clients connect, for each listener.
+    /// Where clients connect, for each listener that has an address.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub listeners: Vec<ListenerStatus>,
     /// The image that brokers start with.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub image: Option<String>,
-    /// What the volumes were made with. Absent until a claim is bound.
+    /// The format level of the metadata.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub format_level: Option<i32>,
+    /// The last value of the annotation taffrail.io/restart for which every broker has been restarted.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub restarted: Option<String>,
+    /// While replicas are spread anew: the partitions that are moving or have yet to.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub partitions_to_move: Option<i32>,
+    /// What the claims ask for. Absent until a claim is bound.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub storage: Option<Storage>,
 }

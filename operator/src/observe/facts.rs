@@ -1,14 +1,16 @@
 //! What is known of one cluster at one moment. Plain data, so that the planner's tests can write it down.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use k8s_openapi::jiff::Timestamp;
 use serde_json::Value;
-use taffrail_metadata::Health;
+use taffrail_metadata::{BrokerId, Image, Site};
 use taffrail_store::Loss;
 
 use crate::applied::Applied;
-use crate::crd::{KafkaClusterStatus, Storage};
+use crate::build::Budget;
+use crate::crd::{KafkaClusterStatus, Quantity, Storage};
 use crate::kind::Kind;
 use crate::names::Cluster;
 
@@ -18,6 +20,8 @@ pub struct Observed {
     pub generation: Option<i64>,
     /// Not parsed yet, so that a malformed spec still gets a status, and its running brokers their upkeep.
     pub spec: Value,
+    /// The value of the restart annotation.
+    pub restart: Option<String>,
     pub status: Option<KafkaClusterStatus>,
     /// Every object that has the cluster's labels or one of its names.
     pub objects: BTreeMap<(Kind, String), Found>,
@@ -28,6 +32,13 @@ pub struct Observed {
     /// Our pods and claims, by broker id.
     pub pods: BTreeMap<u32, BrokerPod>,
     pub claims: BTreeMap<u32, Claim>,
+    /// Read before the pods and the head.
+    pub budget: Option<FoundBudget>,
+    /// The Services of NodePort and LoadBalancer listeners, by name.
+    pub services: BTreeMap<String, ExternalService>,
+    /// The pods' nodes if their sites depend on them, and the claims' volumes. An error follows "the operator".
+    pub nodes: BTreeMap<String, Result<Node, String>>,
+    pub reclaim_policies: BTreeMap<String, Result<String, String>>,
     /// Why the StatefulSet last failed to create a pod. Only looked up while a pod is missing.
     pub pod_refusal: Option<String>,
     pub head: Head,
@@ -38,6 +49,18 @@ pub struct Observed {
 impl Observed {
     pub fn find(&self, kind: Kind, name: &str) -> Option<&Found> {
         self.objects.get(&(kind, name.to_owned()))
+    }
+
+    pub fn image(&self) -> Option<&Image> {
+        match &self.head {
+            Head::Present(image) => Some(image),
+            Head::Absent | Head::Unreadable(_) => None,
+        }
+    }
+
+    /// What the ConfigMap tells a broker now.
+    pub fn site(&self, id: u32) -> Option<Site> {
+        serde_json::from_str(self.config_files.get(&Site::key(id as BrokerId))?).ok()
     }
 
     pub fn is_paused(&self) -> bool {
@@ -63,12 +86,17 @@ pub enum Origin {
     Foreign,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct BrokerPod {
     pub revision: String,
     /// False from the moment that it is told to stop.
     pub ready: bool,
+    pub stopping: bool,
     pub trouble: Option<Trouble>,
+    /// How many brokers it would found a cluster with.
+    pub founders: Option<u32>,
+    pub node: Option<String>,
+    pub host_ip: Option<String>,
 }
 
 /// Why a pod will not become ready by just waiting.
@@ -79,28 +107,44 @@ pub struct Trouble {
     pub message: String,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Claim {
     pub storage: Storage,
     /// Whether it has a volume, or names where to get one from. Any other claim stands for no data.
     pub bound: bool,
+    pub volume: Option<String>,
+    /// What the volume really has.
+    pub capacity: Option<Quantity>,
+    /// What Kubernetes says of a growth that is under way.
+    pub resize_note: Option<String>,
+    /// The value of the replace annotation.
+    pub replace: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct FoundBudget {
+    pub budget: Budget,
+    /// It has allowed an eviction that may not show in the pod yet.
+    pub has_evictions_pending: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct ExternalService {
+    pub listener: String,
+    pub node_port: Option<u16>,
+    /// The load balancer's name or address.
+    pub ingress: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Node {
+    pub labels: BTreeMap<String, String>,
+    pub address: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Head {
     Absent,
     Unreadable(String),
-    Present(ImageFacts),
-}
-
-/// The part of the metadata image that the operator looks at.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct ImageFacts {
-    pub cluster_id: String,
-    pub declared_brokers: Option<u32>,
-    pub declared_settings: BTreeMap<String, String>,
-    /// One more than the highest broker id that has registered or been assigned a replica.
-    pub brokers_needed: u32,
-    pub unfenced: BTreeSet<u32>,
-    pub health: Health,
+    Present(Arc<Image>),
 }

@@ -7,14 +7,16 @@ use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
 use kube::api::{DynamicObject, ObjectMeta};
 use serde::Deserialize;
-use taffrail_metadata::Image;
+use serde_json::Value;
 
-use super::{BrokerPod, Claim, Found, ImageFacts, Origin, Trouble};
+use super::{BrokerPod, Claim, ExternalService, Found, FoundBudget, Node, Origin, Trouble};
 use crate::applied::Applied;
+use crate::build::Budget;
 use crate::crd::{Quantity, Storage};
 use crate::kind::Kind;
 use crate::names::{
-    APPLIED_ANNOTATION, CLUSTER_LABEL, CONTAINER, Cluster, MANAGED_BY_LABEL, OPERATOR, REVISION_ANNOTATION,
+    APPLIED_ANNOTATION, CLUSTER_LABEL, CONTAINER, Cluster, LISTENER_LABEL, MANAGED_BY_LABEL, OPERATOR,
+    REPLACE_ANNOTATION, REVISION_ANNOTATION,
 };
 
 /// `owner_uid` is what should control the object: the StatefulSet for a pod, else the KafkaCluster.
@@ -48,11 +50,26 @@ pub fn config_files(config_map: &DynamicObject) -> BTreeMap<String, String> {
     BTreeMap::deserialize(&config_map.data["data"]).unwrap_or_default()
 }
 
+fn items(list: &Value) -> impl Iterator<Item = &Value> {
+    list.as_array().into_iter().flatten()
+}
+
+fn text(value: &Value) -> Option<String> {
+    value.as_str().filter(|text| !text.is_empty()).map(str::to_owned)
+}
+
 pub fn pod(object: &DynamicObject) -> BrokerPod {
     let status = PodStatus::deserialize(&object.data["status"]).unwrap_or_default();
     let passes = status.conditions.iter().flatten().any(|found| found.type_ == "Ready" && found.status == "True");
     let stopping = object.metadata.deletion_timestamp.is_some();
+    let containers = items(&object.data["spec"]["containers"]);
+    let mut arguments =
+        containers.filter(|container| container["name"] == CONTAINER).flat_map(|found| items(&found["args"]));
     BrokerPod {
+        stopping,
+        founders: arguments.find(|word| *word == "--brokers").and_then(|_| arguments.next()?.as_str()?.parse().ok()),
+        node: text(&object.data["spec"]["nodeName"]),
+        host_ip: status.host_ip.clone(),
         revision: object.annotations().get(REVISION_ANNOTATION).cloned().unwrap_or_default(),
         ready: passes && !stopping,
         trouble: if passes || stopping { None } else { trouble(&status) },
@@ -93,8 +110,14 @@ fn trouble(status: &PodStatus) -> Option<Trouble> {
 }
 
 pub fn claim(object: &DynamicObject) -> Option<Claim> {
-    let spec = &object.data["spec"];
+    let (spec, status) = (&object.data["spec"], &object.data["status"]);
+    let mut resizing =
+        items(&status["conditions"]).filter(|found| text(&found["type"]).is_some_and(|type_| type_.contains("Resiz")));
     Some(Claim {
+        volume: text(&spec["volumeName"]),
+        capacity: Quantity::deserialize(&status["capacity"]["storage"]).ok(),
+        resize_note: resizing.find_map(|condition| text(&condition["message"])),
+        replace: object.annotations().get(REPLACE_ANNOTATION).map(|value| value.trim().to_owned()),
         storage: Storage {
             size: Quantity::deserialize(&spec["resources"]["requests"]["storage"]).ok()?,
             class_name: spec["storageClassName"].as_str().map(str::to_owned),
@@ -103,22 +126,37 @@ pub fn claim(object: &DynamicObject) -> Option<Claim> {
     })
 }
 
-pub fn image(image: &Image) -> ImageFacts {
-    let assigned = image.partitions().flat_map(|(_, partition)| partition.replicas.iter());
-    let highest = image.brokers.keys().chain(assigned).max();
-    ImageFacts {
-        cluster_id: image.cluster_id_text(),
-        declared_brokers: image.declared_brokers,
-        declared_settings: image.declared_settings.clone(),
-        brokers_needed: highest.map_or(0, |id| id.unsigned_abs() + 1),
-        unfenced: image.unfenced_brokers().map(|(id, _)| id.unsigned_abs()).collect(),
-        health: image.health(),
+/// One that somebody has edited counts as open.
+pub fn budget(cluster: &Cluster, object: &DynamicObject) -> FoundBudget {
+    let ordinal = |name: &str| name.rsplit('-').next()?.parse().ok();
+    let except = object.data["spec"]["selector"]["matchExpressions"][0]["values"][0].as_str().and_then(ordinal);
+    let closed = Budget::Closed { except };
+    let wanted = &closed.manifest(cluster).body["spec"];
+    let is_closed = ["maxUnavailable", "selector"].iter().all(|field| object.data["spec"][field] == wanted[field]);
+    FoundBudget {
+        budget: if is_closed { closed } else { Budget::Open },
+        has_evictions_pending: object.data["status"]["disruptedPods"].as_object().is_some_and(|pods| !pods.is_empty()),
     }
+}
+
+pub fn external_service(object: &DynamicObject) -> Option<ExternalService> {
+    let mut ingress = items(&object.data["status"]["loadBalancer"]["ingress"]);
+    Some(ExternalService {
+        listener: object.labels().get(LISTENER_LABEL)?.clone(),
+        node_port: u16::deserialize(&object.data["spec"]["ports"][0]["nodePort"]).ok(),
+        ingress: ingress.find_map(|ingress| text(&ingress["hostname"]).or_else(|| text(&ingress["ip"]))),
+    })
+}
+
+pub fn node(object: &DynamicObject) -> Node {
+    let of_type = |type_: &str| items(&object.data["status"]["addresses"]).find(|found| found["type"] == type_);
+    let address = ["ExternalIP", "ExternalDNS", "InternalIP"].into_iter().find_map(of_type);
+    Node { labels: object.labels().clone(), address: address.and_then(|found| text(&found["address"])) }
 }
 
 #[cfg(test)]
 mod tests {
-    use serde_json::{Value, json};
+    use serde_json::json;
 
     use super::*;
     use crate::testing::demo;

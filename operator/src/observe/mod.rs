@@ -4,20 +4,22 @@
 mod facts;
 mod interpret;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 pub use facts::*;
-use k8s_openapi::api::core::v1::Event;
+use k8s_openapi::api::core::v1::{self, Event, PersistentVolume};
 use kube::api::{ApiResource, DynamicObject, ListParams};
-use kube::{Client, ResourceExt};
+use kube::{Api, Client, ResourceExt};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use crate::api::{self, ApiError, call};
-use crate::crd::{KafkaClusterStatus, MAX_REPLICAS};
+use crate::applied::Applied;
+use crate::crd::{KafkaClusterStatus, Listener, MAX_REPLICAS};
 use crate::head;
 use crate::kind::Kind;
-use crate::names::Cluster;
+use crate::names::{Cluster, RESTART_ANNOTATION};
 
 /// The kinds of which a cluster has one for each broker. The others are read by name.
 const LISTED: [Kind; 4] = [Kind::Service, Kind::Lease, Kind::Pod, Kind::PersistentVolumeClaim];
@@ -34,6 +36,9 @@ pub async fn observe(client: &Client, namespace: &str, name: &str) -> Result<Opt
     let spec = resource.data.get("spec").cloned().unwrap_or_else(|| json!({}));
 
     let mut reader = Reader { client, cluster: &cluster, objects: BTreeMap::new() };
+    // First: if the budget was closed by now, the pods will show every eviction that it allowed.
+    reader.get(Kind::PodDisruptionBudget, &cluster.budget()).await?;
+    reader.get(Kind::NetworkPolicy, &cluster.network_policy()).await?;
     for kind in LISTED {
         reader.list(kind).await?;
     }
@@ -42,8 +47,9 @@ pub async fn observe(client: &Client, namespace: &str, name: &str) -> Result<Opt
     let stateful_set_uid = stateful_set.and_then(ResourceExt::uid);
     let replicas = |spec: &Value| spec["replicas"].as_u64().unwrap_or(0).min(MAX_REPLICAS.into()) as u32;
     let running = stateful_set.map_or(0, |object| replicas(&object.data["spec"]));
+    let listeners = Vec::<Listener>::deserialize(&spec["listeners"]).unwrap_or_default();
     // A foreign object has none of our labels, so only its name finds it.
-    for (kind, name) in cluster.objects(replicas(&spec).max(running)) {
+    for (kind, name) in cluster.objects(replicas(&spec).max(running), &listeners) {
         reader.get(kind, &name).await?;
     }
 
@@ -51,6 +57,11 @@ pub async fn observe(client: &Client, namespace: &str, name: &str) -> Result<Opt
         generation: resource.metadata.generation,
         status: KafkaClusterStatus::deserialize(&resource.data["status"]).ok(),
         spec,
+        restart: resource.annotations().get(RESTART_ANNOTATION).filter(|value| !value.is_empty()).cloned(),
+        budget: None,
+        services: BTreeMap::new(),
+        nodes: BTreeMap::new(),
+        reclaim_policies: BTreeMap::new(),
         objects: BTreeMap::new(),
         stateful_set_record: None,
         config_map_record: None,
@@ -59,7 +70,7 @@ pub async fn observe(client: &Client, namespace: &str, name: &str) -> Result<Opt
         claims: BTreeMap::new(),
         pod_refusal: None,
         head: match head::read(client, &cluster).await? {
-            Ok(image) => image.map_or(Head::Absent, |image| Head::Present(interpret::image(&image))),
+            Ok(image) => image.map_or(Head::Absent, |image| Head::Present(Arc::new(image))),
             Err(error) => Head::Unreadable(error.to_string()),
         },
         loss: head::loss(client, &cluster).await?,
@@ -73,7 +84,38 @@ pub async fn observe(client: &Client, namespace: &str, name: &str) -> Result<Opt
     if let Some(uid) = stateful_set_uid.filter(|_| observed.pods.len() < running as usize) {
         observed.pod_refusal = pod_refusal(client, namespace, &uid).await?;
     }
+    let has_sites =
+        |record: &Option<Result<Applied, String>>| matches!(record, Some(Ok(record)) if record.settings.needs_sites());
+    let wants_sites = !observed.spec["rack"].is_null() || listeners.iter().any(Listener::is_external);
+    if wants_sites || has_sites(&observed.stateful_set_record) || has_sites(&observed.config_map_record) {
+        let names = observed.pods.values().filter_map(|pod| pod.node.clone()).collect();
+        observed.nodes = cluster_scoped(client, ApiResource::erase::<v1::Node>(&()), names, interpret::node).await?;
+    }
+    let volumes = observed.claims.values().filter_map(|claim| claim.volume.clone()).collect();
+    let policy = |volume: &DynamicObject| {
+        volume.data["spec"]["persistentVolumeReclaimPolicy"].as_str().unwrap_or("Retain").to_owned()
+    };
+    observed.reclaim_policies =
+        cluster_scoped(client, ApiResource::erase::<PersistentVolume>(&()), volumes, policy).await?;
     Ok(Some(observed))
+}
+
+/// The chart can be installed without the right to read these, which must not stop a pass.
+async fn cluster_scoped<T>(
+    client: &Client,
+    resource: ApiResource,
+    names: BTreeSet<String>,
+    interpret: fn(&DynamicObject) -> T,
+) -> Result<BTreeMap<String, Result<T, String>>, ApiError> {
+    let (api, mut found) = (Api::all_with(client.clone(), &resource), BTreeMap::new());
+    for name in names {
+        let fact = match call(format!("read {} {name}", resource.kind), api.get(&name)).await {
+            Err(error) if error.is_forbidden_or_absent() => Err(error.to_string()),
+            answer => Ok(interpret(&answer?)),
+        };
+        found.insert(name, fact);
+    }
+    Ok(found)
 }
 
 fn add(observed: &mut Observed, kind: Kind, name: String, object: &DynamicObject, stateful_set_uid: Option<&str>) {
@@ -86,6 +128,10 @@ fn add(observed: &mut Observed, kind: Kind, name: String, object: &DynamicObject
         (Origin::Ours, Kind::ConfigMap, _) => {
             observed.config_map_record = Some(interpret::record(object));
             observed.config_files = interpret::config_files(object);
+        }
+        (Origin::Ours, Kind::PodDisruptionBudget, _) => observed.budget = Some(interpret::budget(cluster, object)),
+        (Origin::Ours, Kind::Service, _) => {
+            observed.services.extend(interpret::external_service(object).map(|service| (name.clone(), service)));
         }
         (Origin::Ours, Kind::Pod, Some(id)) if name == cluster.pod(id) => {
             observed.pods.insert(id, interpret::pod(object));

@@ -1,20 +1,28 @@
 //! Every decision, as a pure function of what was observed.
 //!
-//! [`target`] chooses the settings to run with, [`steps`] lists the writes that lead there, and [`report`] says how
-//! things stand. A plan is safe to abandon after any step: the next one starts from what it finds.
+//! [`target`] chooses the settings to run with, [`steps`] lists the writes of objects that lead there, [`disruption`]
+//! and [`layout`] what becomes of brokers and replicas, and [`report`] says how things stand. A plan is safe to abandon
+//! after any step: the next one starts from what it finds.
 
+mod disruption;
+mod layout;
 mod report;
+mod sites;
 mod steps;
+mod storage;
 mod target;
 #[cfg(test)]
 mod tests;
 
-use std::collections::BTreeMap;
-
 pub use report::Report;
+pub use sites::bootstrap_servers;
 
+use self::disruption::Brokers;
+use self::report::Work;
 use crate::applied::Applied;
 use crate::build::Manifest;
+use crate::crd::Quantity;
+use crate::head::Proposal;
 use crate::kind::Kind;
 use crate::observe::Observed;
 
@@ -36,13 +44,31 @@ pub enum Step {
     Delete {
         kind: Kind,
         name: String,
+        how: Removal,
         why: String,
     },
-    /// Writes the cluster-wide settings into the metadata image.
-    Declare {
-        brokers: u32,
-        settings: BTreeMap<String, String>,
+    GrowClaim {
+        name: String,
+        size: Quantity,
     },
+    Propose(Proposal),
+}
+
+impl Step {
+    fn delete(kind: Kind, name: String, why: &str) -> Self {
+        Self::Delete { kind, name, how: Removal::Plain, why: why.to_owned() }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Removal {
+    Plain,
+    /// Of a pod, through the budgets that cover it.
+    Evict,
+    /// Of a pod, without waiting for its node.
+    AtOnce,
+    /// Of a StatefulSet, whose pods run on.
+    Orphaning,
 }
 
 /// A condition's reason, and its message.
@@ -69,11 +95,63 @@ enum Obstacle {
 
 pub fn plan(observed: &Observed, default_image: &str) -> Plan {
     let mut target = target::choose(observed, default_image);
-    let mut steps = Vec::new();
-    if let Some(applied) = target.applied.as_ref().filter(|_| !observed.is_paused()) {
+    let (mut steps, mut work) = (Vec::new(), Work::default());
+    if let Some(applied) = &mut target.applied {
         let obstacle;
-        (steps, obstacle) = steps::toward(observed, applied);
-        target.obstacle = obstacle.or(target.obstacle);
+        (steps, work, obstacle) = operate(observed, applied);
+        if !observed.is_paused() {
+            target.obstacle = obstacle.or(target.obstacle);
+        }
     }
-    Plan { report: report::assess(observed, &target), steps, applied: target.applied }
+    // Last, so that a refusal holds up nothing else.
+    steps.append(&mut target.growth);
+    if observed.is_paused() {
+        steps.clear();
+        if let Some(Obstacle::Waiting(Finding { message, .. })) = &work.activity {
+            let finding = Finding::new("Paused", format!("Nothing goes on while spec.paused is true. {message}"));
+            work.activity = Some(Obstacle::Blocked(finding));
+        }
+    }
+    Plan { report: report::assess(observed, &target, work), steps, applied: target.applied }
+}
+
+/// The obstacle is one that keeps the objects from being written, and so stops all else.
+fn operate(observed: &Observed, applied: &mut Applied) -> (Vec<Step>, Work, Option<Obstacle>) {
+    let sites = sites::work_out(observed, applied);
+    let sound_image = observed.image().filter(|_| observed.loss.is_none());
+    let (declaration, image) = sound_image.map(|image| layout::declare(image, applied)).unzip();
+    let image = image.filter(|_| !applied.is_hibernated());
+
+    let brokers = Brokers { observed, applied, sites: &sites };
+    let decision = brokers.decide(image.as_ref());
+    let moves = image.as_ref().map(|image| layout::moves(image, applied, &sites)).unwrap_or_default();
+    let is_rolled = brokers.count_updated() == applied.settings.replicas as usize && decision.activity.is_none();
+    let raise = image.as_ref().filter(|_| is_rolled).map_or(Ok(None), |image| layout::format_level(image, applied));
+    let activities = [
+        decision.activity,
+        moves.activity,
+        sites.faults.values().next().cloned(),
+        raise.as_ref().err().cloned(),
+        storage::growth_under_way(observed, applied),
+    ];
+    let work = Work {
+        activity: activities.into_iter().flatten().next(),
+        updated_replicas: brokers.count_updated(),
+        is_rolled,
+        partitions_to_move: moves.partitions,
+    };
+
+    // The gate is asked once more before the StatefulSet shrinks.
+    let (mut steps, mut after) = (Vec::new(), decision.steps);
+    if decision.removes_last && !observed.is_paused() {
+        applied.leaving -= 1;
+        steps.extend(after.extract_if(.., |step| matches!(step, Step::Propose(Proposal::Admit(..)))));
+    }
+    let (objects, obstacle) = steps::toward(observed, applied, decision.budget, &sites);
+    if obstacle.is_some() {
+        return (objects, work, obstacle);
+    }
+    steps.extend(objects.into_iter().chain(declaration.flatten()).chain(after).chain(moves.steps));
+    steps.extend(raise.ok().flatten().into_iter().chain(steps::prune(observed, applied)));
+    (steps, work, None)
 }

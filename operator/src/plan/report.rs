@@ -1,10 +1,11 @@
 //! How a cluster stands, in the words that its conditions will carry.
 
 use k8s_openapi::jiff::Timestamp;
+use taffrail_metadata::{BrokerId, Image};
 use taffrail_store::kubernetes::RESTORE_ANNOTATION;
 
 use super::target::Target;
-use super::{Finding, Obstacle};
+use super::{Finding, Obstacle, storage};
 use crate::applied::{Applied, Phase};
 use crate::kind::Kind;
 use crate::observe::{Head, Observed};
@@ -17,17 +18,37 @@ pub struct Report {
     pub progressing: Option<Finding>,
     /// What is wrong with the brokers or their partitions.
     pub degraded: Option<Finding>,
-    /// Worth knowing, and no fault.
-    pub notice: Option<Finding>,
+    /// The spec asks for it, and no pod is left.
+    pub hibernated: bool,
+    /// Whether the data would outlive its namespace, if that is known, and why.
+    pub retention: Option<(Option<bool>, Finding)>,
     /// How many pods run with what the spec says.
     pub updated_replicas: usize,
+    /// The restart request that every broker has met.
+    pub restarted: Option<String>,
+    pub partitions_to_move: usize,
 }
 
-pub(super) fn assess(observed: &Observed, target: &Target) -> Report {
-    let mut report = target.applied.as_ref().map(|applied| assess_brokers(observed, applied)).unwrap_or_default();
+/// What the operator is busy with.
+#[derive(Default)]
+pub(super) struct Work {
+    /// The most pressing thing that is under way, or held up.
+    pub activity: Option<Obstacle>,
+    pub updated_replicas: usize,
+    /// No pod is outdated, and none holds the gate.
+    pub is_rolled: bool,
+    pub partitions_to_move: usize,
+}
+
+pub(super) fn assess(observed: &Observed, target: &Target, work: Work) -> Report {
+    let mut report = match &target.applied {
+        Some(applied) if applied.is_hibernated() => assess_hibernation(observed),
+        Some(applied) => assess_brokers(observed, applied, work),
+        None => Report::default(),
+    };
     match target.obstacle.clone() {
         Some(Obstacle::Blocked(finding)) => {
-            report = Report { not_ready: Some(finding), degraded: report.degraded, ..Report::default() };
+            report = Report { not_ready: Some(finding), progressing: None, updated_replicas: 0, ..report };
         }
         Some(Obstacle::Waiting(finding)) => {
             report.not_ready = Some(finding.clone());
@@ -39,49 +60,65 @@ pub(super) fn assess(observed: &Observed, target: &Target) -> Report {
     if let Some(lost) = lost_head(observed) {
         (report.not_ready, report.progressing, report.degraded) = (Some(lost.clone()), None, Some(lost));
     }
-    report.notice = target.unused_default_image.as_ref().map(|default| {
-        let message =
-            format!("spec.image is unset, and the brokers keep their image although the default is now {default}");
-        Finding::new("DefaultImageChanged", message)
-    });
+    report.retention = target.applied.as_ref().map(|applied| storage::retention(observed, applied.brokers()));
     report
 }
 
-fn assess_brokers(observed: &Observed, applied: &Applied) -> Report {
-    let wanted = applied.settings.replicas;
-    let pods = || observed.pods.range(..wanted);
-    let names = |ids: Vec<u32>| {
-        let names: Vec<_> = ids.into_iter().map(|id| observed.cluster.pod(id)).collect();
+fn assess_hibernation(observed: &Observed) -> Report {
+    if observed.pods.is_empty() {
+        let finding = Finding::new("Hibernated", "No broker runs. To wake the cluster, set spec.mode to Running");
+        return Report { not_ready: Some(finding), hibernated: true, ..Report::default() };
+    }
+    let finding = Some(Finding::new("Hibernating", "Waiting for the brokers to stop"));
+    Report { not_ready: finding.clone(), progressing: finding, ..Report::default() }
+}
+
+fn assess_brokers(observed: &Observed, applied: &Applied, work: Work) -> Report {
+    let names = |ids: &[u32]| {
+        let names: Vec<_> = ids.iter().map(|id| observed.cluster.pod(*id)).collect();
         (!names.is_empty()).then(|| names.join(", "))
     };
-    let is_up = |id: &u32| {
-        let registered = matches!(&observed.head, Head::Present(image) if image.unfenced.contains(id));
-        registered && observed.pods.get(id).is_some_and(|pod| pod.ready)
-    };
-    let down = names((0..wanted).filter(|id| !is_up(id)).collect());
-    let outdated = names(pods().filter(|(_, pod)| pod.revision != applied.revision).map(|(id, _)| *id).collect());
-    let outdated = outdated.map(|pods| {
-        Finding::new("PodsOutdated", format!("{pods} started with earlier settings: delete these pods, one at a time"))
-    });
+    let image = observed.image();
+    let is_active = |id: &u32| image.is_some_and(|image| image.is_active(*id as BrokerId));
+    let is_up = |id: &u32| is_active(id) && observed.pods.get(id).is_some_and(|pod| pod.ready);
+    let down: Vec<u32> = (0..applied.settings.replicas).filter(|id| !is_up(id)).collect();
 
     let stuck = metadata_fault(observed, applied.phase)
         .or_else(|| pod_trouble(observed, applied))
-        .or_else(|| names(older_than_peer_secret(observed)).map(replaced_secret));
+        .or_else(|| names(&older_than_peer_secret(observed)).map(replaced_secret));
     // The first pod's being ready does not make it a fault that the others are not.
     let mut earlier = observed.status.iter().flat_map(|status| &status.conditions);
-    let starting =
-        down.is_some() && (applied.phase == Phase::New || earlier.any(|earlier| earlier.reason == "Starting"));
+    let was_off = earlier.any(|earlier| ["Starting", "Hibernating", "Hibernated"].contains(&earlier.reason.as_str()));
+    let starting = !down.is_empty() && (applied.phase == Phase::New || was_off);
     let reason = if starting { "Starting" } else { "BrokersDown" };
-    let waiting = down.map(|pods| Finding::new(reason, format!("Waiting for {pods} to serve")));
-    let (unwritable, under_replicated) = partition_faults(&observed.head);
-    let progressing = waiting.clone().filter(|_| stuck.is_none());
-    let faults = [unwritable.clone(), waiting.clone(), under_replicated].into_iter().flatten().next();
+    let goal = if down.iter().all(is_active) { "be in sync and ready" } else { "serve" };
+    let waiting = names(&down).map(|pods| Finding::new(reason, format!("Waiting for {pods} to {goal}")));
+
+    // The admitted broker is meant to be away, and so is one that scaling out has yet to start.
+    let is_excused = |id: &u32| {
+        let id = *id as BrokerId;
+        image.is_some_and(|image| image.admitted == Some(id) || !image.balanced_racks.contains_key(&id))
+    };
+    let (unwritable, under_replicated) = image.map(partition_faults).unwrap_or_default();
+    let unplanned = waiting.clone().filter(|_| !down.iter().all(is_excused));
+    let under_replicated = under_replicated.filter(|_| image.is_some_and(|image| image.admitted.is_none()));
+    let faults = unwritable.clone().or(unplanned).or(under_replicated);
+
+    let (activity, progressing) = match work.activity {
+        Some(Obstacle::Blocked(finding)) => (Some(finding), None),
+        Some(Obstacle::Waiting(finding)) if !starting || finding.reason == "AddressPending" => {
+            (Some(finding.clone()), Some(finding))
+        }
+        _ => (None, waiting.clone()),
+    };
     Report {
-        not_ready: stuck.clone().or(waiting).or(unwritable).or(outdated),
-        progressing,
+        restarted: applied.settings.restart.clone().filter(|_| work.is_rolled && down.is_empty()),
+        not_ready: stuck.clone().or(activity).or(waiting).or(unwritable),
+        progressing: progressing.filter(|_| stuck.is_none()),
         degraded: stuck.or(faults.filter(|_| !starting)),
-        notice: None,
-        updated_replicas: pods().filter(|(_, pod)| pod.revision == applied.revision).count(),
+        updated_replicas: work.updated_replicas,
+        partitions_to_move: work.partitions_to_move,
+        ..Report::default()
     }
 }
 
@@ -139,13 +176,13 @@ fn replaced_secret(pods: String) -> Finding {
 }
 
 /// The worst fault that refuses writes, and the one that does not.
-fn partition_faults(head: &Head) -> (Option<Finding>, Option<Finding>) {
-    let Head::Present(image) = head else { return (None, None) };
+fn partition_faults(image: &Image) -> (Option<Finding>, Option<Finding>) {
+    let health = image.health();
     let fault =
         |count: usize, reason, state| (count > 0).then(|| Finding::new(reason, format!("Partitions {state}: {count}")));
     (
-        fault(image.health.offline, "PartitionsOffline", "with no leader")
-            .or_else(|| fault(image.health.under_min_isr, "UnderMinISR", "that refuse acks=all")),
-        fault(image.health.under_replicated, "UnderReplicated", "with a replica out of sync"),
+        fault(health.offline, "PartitionsOffline", "with no leader")
+            .or_else(|| fault(health.under_min_isr, "UnderMinISR", "that refuse acks=all")),
+        fault(health.under_replicated, "UnderReplicated", "with a replica out of sync"),
     )
 }

@@ -2,16 +2,29 @@
 
 use std::collections::BTreeMap;
 
-use super::{Finding, Obstacle, Step};
+use taffrail_metadata::{BrokerId, Site};
+
+use super::sites::Sites;
+use super::{Finding, Obstacle, Removal, Step};
 use crate::applied::{Applied, Phase};
-use crate::build;
+use crate::build::{self, Budget, Circumstances};
+use crate::crd::MAX_REPLICAS;
 use crate::kind::Kind;
 use crate::names::properties_key;
-use crate::observe::{BrokerPod, Head, Observed, Origin};
+use crate::observe::{Head, Observed, Origin};
 
-pub(super) fn toward(observed: &Observed, applied: &Applied) -> (Vec<Step>, Option<Obstacle>) {
+pub(super) fn toward(
+    observed: &Observed,
+    applied: &Applied,
+    budget: Budget,
+    sites: &Sites,
+) -> (Vec<Step>, Option<Obstacle>) {
+    let cluster = &observed.cluster;
+    let budget = (applied.phase == Phase::Started).then_some(budget);
     if let Some(obstacle) = in_the_way(observed, applied) {
-        return (Vec::new(), Some(obstacle));
+        // Running brokers still need their budget to follow the gate.
+        let upkeep = budget.filter(|_| observed.budget.is_some()).map(|budget| Step::Apply(budget.manifest(cluster)));
+        return (Vec::from_iter(upkeep), Some(obstacle));
     }
     let clearing = clear_for_other_storage(observed, applied);
     if !clearing.is_empty() {
@@ -20,24 +33,39 @@ pub(super) fn toward(observed: &Observed, applied: &Applied) -> (Vec<Step>, Opti
     }
 
     let mut steps = Vec::new();
-    if observed.find(Kind::Secret, &observed.cluster.peer_secret()).is_none() {
+    if observed.find(Kind::Secret, &cluster.peer_secret()).is_none() {
         steps.push(Step::CreatePeerSecret);
     }
-    let manifests = build::manifests(&observed.cluster, applied, files_in_use(observed));
-    steps.extend(manifests.into_iter().filter_map(|manifest| {
+    let mut files = files_in_use(observed);
+    files
+        .extend(sites.known.iter().map(|(id, site)| (Site::key(*id as BrokerId), serde_json::json!(site).to_string())));
+    let circumstances = Circumstances { brokers: brokers_with_objects(observed, applied), budget, files };
+    steps.extend(build::manifests(cluster, applied, circumstances).into_iter().filter_map(|manifest| {
         // A Lease is the brokers' from the moment that it exists, and it changes with every renewal.
         let settled = manifest.kind == Kind::Lease
             && observed.find(Kind::Lease, &manifest.name).is_some_and(|lease| lease.has_owner);
         (!settled).then_some(Step::Apply(manifest))
     }));
-    steps.extend(declare(observed, applied));
-    steps.extend(replace_idle_pods(observed, applied));
-    steps.extend(prune(observed, applied));
+
+    // A claim template cannot change. The next StatefulSet is built from the ConfigMap's record, and adopts the pods.
+    if matches!(&observed.stateful_set_record, Some(Ok(record)) if record.settings.storage != applied.settings.storage)
+    {
+        steps.retain(|step| !matches!(step, Step::Apply(manifest) if manifest.kind == Kind::StatefulSet));
+        let why = "it is made again for the new spec.storage, and its pods run on".to_owned();
+        steps.push(Step::Delete { kind: Kind::StatefulSet, name: cluster.name.clone(), how: Removal::Orphaning, why });
+        return (steps, Some(Obstacle::Waiting(Finding::new("GrowingVolumes", "Making the StatefulSet again"))));
+    }
     (steps, None)
 }
 
+/// A removed broker needs its Lease and its rights to stop cleanly.
+fn brokers_with_objects(observed: &Observed, applied: &Applied) -> u32 {
+    let last_pod = observed.pods.range(..MAX_REPLICAS).next_back().filter(|_| applied.phase == Phase::Started);
+    last_pod.map_or(0, |(id, _)| id + 1).max(applied.brokers())
+}
+
 fn in_the_way(observed: &Observed, applied: &Applied) -> Option<Obstacle> {
-    let wanted = observed.cluster.objects(applied.settings.replicas);
+    let wanted = observed.cluster.objects(applied.brokers(), &applied.settings.listeners);
     let existing = || wanted.iter().filter_map(|(kind, name)| Some((*kind, name, observed.find(*kind, name)?)));
 
     let foreign: Vec<_> = existing()
@@ -64,7 +92,7 @@ fn in_the_way(observed: &Observed, applied: &Applied) -> Option<Obstacle> {
 /// made again, and so is a claim that never got a volume. A claim that has one is never deleted.
 fn clear_for_other_storage(observed: &Observed, applied: &Applied) -> Vec<Step> {
     let (cluster, wanted) = (&observed.cluster, &applied.settings.storage);
-    let delete = |kind, name| Step::Delete { kind, name, why: "spec.storage changed before it was used".to_owned() };
+    let delete = |kind, name| Step::delete(kind, name, "spec.storage changed before it was used");
     match &observed.stateful_set_record {
         _ if applied.phase == Phase::Started => Vec::new(),
         Some(Ok(record)) if record.settings.storage != *wanted => vec![delete(Kind::StatefulSet, cluster.name.clone())],
@@ -86,44 +114,21 @@ fn files_in_use(observed: &Observed) -> BTreeMap<String, String> {
     revisions.filter_map(|revision| file(properties_key(revision))).collect()
 }
 
-fn declare(observed: &Observed, applied: &Applied) -> Option<Step> {
-    let (Head::Present(image), None) = (&observed.head, &observed.loss) else { return None };
-    let (brokers, settings) = (applied.settings.replicas, &applied.settings.cluster_config);
-    (image.declared_brokers != Some(brokers) || image.declared_settings != *settings)
-        .then(|| Step::Declare { brokers, settings: settings.clone() })
-}
-
-fn replace_idle_pods(observed: &Observed, applied: &Applied) -> Vec<Step> {
-    let pods = observed.pods.range(..applied.settings.replicas).filter_map(|(id, pod)| {
-        let name = observed.cluster.pod(*id);
-        let stopping = observed.find(Kind::Pod, &name)?.terminating;
-        let why = "its settings are outdated, and it serves nothing".to_owned();
-        (pod.revision != applied.revision && !stopping && serves_nothing(observed, applied.phase, *id, pod))
-            .then_some(Step::Delete { kind: Kind::Pod, name, why })
-    });
-    pods.collect()
-}
-
-/// Whether a pod may be replaced without passing the gate (rule 23).
-fn serves_nothing(observed: &Observed, phase: Phase, id: u32, pod: &BrokerPod) -> bool {
-    !pod.ready
-        && match &observed.head {
-            Head::Unreadable(_) => false,
-            Head::Absent => phase == Phase::New,
-            // The last broker of a deleted KafkaCluster has nobody left to fence it.
-            Head::Present(image) => phase == Phase::New || !image.unfenced.contains(&id),
-        }
-}
-
-/// The Services and Leases of brokers that a cluster lost before it ever started.
-fn prune(observed: &Observed, applied: &Applied) -> Vec<Step> {
+/// What was made for brokers and listeners that are gone. Claims stay.
+pub(super) fn prune(observed: &Observed, applied: &Applied) -> Vec<Step> {
     let cluster = &observed.cluster;
-    let wanted = cluster.objects(applied.settings.replicas);
+    let wanted = cluster.objects(brokers_with_objects(observed, applied), &applied.settings.listeners);
     // Going by name spares a user's own object to which our labels were copied.
-    let surplus = cluster.objects(crate::crd::MAX_REPLICAS).into_iter().filter(|(kind, name)| {
-        matches!(kind, Kind::Service | Kind::Lease)
-            && observed.find(*kind, name).is_some_and(|found| found.origin == Origin::Ours && !found.terminating)
+    let external = observed.services.iter().filter(|(name, service)| {
+        let mut brokers = [None].into_iter().chain((0..MAX_REPLICAS).map(Some));
+        brokers.any(|broker| cluster.external_service(&service.listener, broker) == **name)
+    });
+    let ours =
+        cluster.objects(MAX_REPLICAS, &[]).into_iter().filter(|(kind, _)| matches!(kind, Kind::Service | Kind::Lease));
+    let ours = ours.chain(external.map(|(name, _)| (Kind::Service, name.clone())));
+    let surplus = ours.chain([(Kind::NetworkPolicy, cluster.network_policy())]).filter(|(kind, name)| {
+        observed.find(*kind, name).is_some_and(|found| found.origin == Origin::Ours && !found.terminating)
             && !wanted.contains(&(*kind, name.clone()))
     });
-    surplus.map(|(kind, name)| Step::Delete { kind, name, why: "its broker is not in the spec".to_owned() }).collect()
+    surplus.map(|(kind, name)| Step::delete(kind, name, "the spec no longer needs it")).collect()
 }

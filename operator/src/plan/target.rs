@@ -1,47 +1,41 @@
 //! Chooses the settings to run with: the whole spec, or else the last spec that was applied whole.
 
-use super::{Finding, Obstacle};
+use taffrail_metadata::{Image, proposals};
+
+use super::{Finding, Obstacle, Step, storage};
 use crate::applied::{Applied, Phase, Settings};
-use crate::crd::Storage;
 use crate::names::APPLIED_ANNOTATION;
 use crate::observe::{Head, Observed};
 use crate::validate;
 
-/// A value in a message is cut here, so that one long field cannot hide the names of the others.
-const MAX_QUOTED_CHARS: usize = 120;
-
 pub(super) struct Target {
     pub applied: Option<Applied>,
     pub obstacle: Option<Obstacle>,
-    /// The operator's default image, if the spec leaves the choice to it and the cluster runs another.
-    pub unused_default_image: Option<String>,
+    /// Asks for larger volumes. Until Kubernetes has agreed, the rest of the spec waits.
+    pub growth: Vec<Step>,
 }
 
 pub(super) fn choose(observed: &Observed, default_image: &str) -> Target {
+    let refuse = |applied, finding| Target { applied, obstacle: Some(Obstacle::Blocked(finding)), growth: Vec::new() };
     let current = match current(observed) {
         Ok(current) => current,
-        Err(fault) => {
-            return Target { applied: None, obstacle: Some(Obstacle::Blocked(fault)), unused_default_image: None };
-        }
+        Err(fault) => return refuse(None, fault),
     };
-    // A new default must not stand in the way of every later edit, so a started cluster keeps its image.
-    let started = current.as_ref().filter(|current| current.phase == Phase::Started);
-    let image_if_unset = started.map_or(default_image, |started| &started.settings.image);
-    let unused_default_image =
-        (observed.spec["image"].is_null() && image_if_unset != default_image).then(|| default_image.to_owned());
-
-    let next = validate::settings(&observed.spec, image_if_unset)
-        .map_err(|fault| Obstacle::Blocked(Finding::new("InvalidSpec", fault)))
-        .and_then(|wanted| accept(observed, current.as_ref(), wanted));
-    let (applied, obstacle) = match next {
-        Ok(next) if observed.is_paused() && current.as_ref() != Some(&next) => {
-            let finding = Finding::new("Paused", "The spec is not applied while spec.paused is true");
-            (current, Some(Obstacle::Blocked(finding)))
-        }
-        Ok(next) => (Some(next), None),
-        Err(obstacle) => (current, Some(obstacle)),
+    // Removing the annotation asks for nothing.
+    let restart = observed.restart.clone().or_else(|| current.as_ref()?.settings.restart.clone());
+    let wanted = match validate::settings(&observed.spec, restart, default_image) {
+        Ok(wanted) => wanted,
+        Err(fault) => return refuse(current, Finding::new("InvalidSpec", fault)),
     };
-    Target { applied, obstacle, unused_default_image }
+    let growth = storage::grow(observed, &wanted);
+    match accept(observed, current.as_ref(), wanted) {
+        Err(Obstacle::Blocked(finding)) => refuse(current, finding),
+        next if observed.is_paused() && next.as_ref().ok() != current.as_ref() => {
+            refuse(current, Finding::new("Paused", "The spec is not applied while spec.paused is true"))
+        }
+        Ok(next) => Target { applied: Some(next), obstacle: None, growth },
+        Err(waiting) => Target { applied: current, obstacle: Some(waiting), growth },
+    }
 }
 
 fn current(observed: &Observed) -> Result<Option<Applied>, Finding> {
@@ -66,68 +60,44 @@ fn current(observed: &Observed) -> Result<Option<Applied>, Finding> {
 }
 
 fn accept(observed: &Observed, current: Option<&Applied>, wanted: Settings) -> Result<Applied, Obstacle> {
-    if let Some(current) = current {
-        let changes = current.settings.changes_needing_new_pods(&wanted);
-        if changes.is_empty() {
-            let mut next = current.clone();
-            next.settings.cluster_config = wanted.cluster_config;
-            return Ok(next);
-        }
-        if current.phase == Phase::Started {
-            let fields: Vec<_> = changes
-                .iter()
-                .map(|change| {
-                    format!("{} (running with {})", change.field, crate::clip(&change.applied, MAX_QUOTED_CHARS))
-                })
-                .collect();
-            let message = format!(
-                "A running cluster cannot change {}. No part of the spec is applied until that is changed back. \
-                 To change it with downtime, delete the KafkaCluster and apply it again: its data is kept",
-                fields.join(", ")
-            );
-            return Err(Obstacle::Blocked(Finding::new("ChangeNotApplied", message)));
-        }
+    let started = current.filter(|current| current.phase == Phase::Started);
+    match (&observed.head, started) {
+        (Head::Present(image), Some(_)) => check_topics_fit(image, &wanted)?,
+        (Head::Present(image), None) => check_brokers_kept(image, &wanted)?,
+        (Head::Unreadable(fault), None) => return Err(Obstacle::Blocked(Finding::new("MetadataUnreadable", fault))),
+        _ => {}
     }
-    check_brokers_kept(observed, &wanted)?;
-    check_volumes_fit(observed, &wanted)?;
-    Ok(Applied::new(wanted))
+    if current.is_none_or(|current| current.settings.storage != wanted.storage) {
+        storage::check_fit(observed, &wanted)?;
+    }
+    Ok(match current {
+        Some(current) => current.changed_to(wanted),
+        None => Applied::new(wanted),
+    })
+}
+
+fn check_topics_fit(image: &Image, wanted: &Settings) -> Result<(), Obstacle> {
+    proposals::check_topics_fit(image, wanted.replicas).map_err(|refusal| {
+        let message = format!(
+            "spec.replicas is {}, but {refusal}. Lower their replication factor or delete them, or raise spec.replicas",
+            wanted.replicas
+        );
+        Obstacle::Blocked(Finding::new("TooFewReplicas", message))
+    })
 }
 
 /// The metadata outlives a KafkaCluster, and the brokers that it knows may hold the only copy of something.
-fn check_brokers_kept(observed: &Observed, wanted: &Settings) -> Result<(), Obstacle> {
-    match &observed.head {
-        Head::Unreadable(fault) => Err(Obstacle::Blocked(Finding::new("MetadataUnreadable", fault))),
-        Head::Present(image) if wanted.replicas < image.brokers_needed => {
-            let message = format!(
-                "spec.replicas is {}, but the kept data of cluster {} is on {needed} brokers: \
-                 set it to at least {needed}",
-                wanted.replicas,
-                image.cluster_id,
-                needed = image.brokers_needed,
-            );
-            Err(Obstacle::Blocked(Finding::new("TooFewReplicas", message)))
-        }
-        _ => Ok(()),
+fn check_brokers_kept(image: &Image, wanted: &Settings) -> Result<(), Obstacle> {
+    let assigned = image.partitions().flat_map(|(_, partition)| partition.replicas.iter());
+    let needed = image.brokers.keys().chain(assigned).max().map_or(0, |id| id.unsigned_abs() + 1);
+    if wanted.replicas >= needed {
+        return Ok(());
     }
-}
-
-/// A StatefulSet uses a claim that exists whatever its template says.
-fn check_volumes_fit(observed: &Observed, wanted: &Settings) -> Result<(), Obstacle> {
-    for (id, claim) in observed.claims.range(..wanted.replicas).filter(|(_, claim)| claim.bound) {
-        let Storage { size, class_name } = &claim.storage;
-        let name = observed.cluster.claim(*id);
-        let message = match &wanted.storage.class_name {
-            Some(class) if class_name.as_ref() != Some(class) => format!(
-                "spec.storage.className is {class}, but the kept claim {name} has class {}: use that class",
-                class_name.as_deref().unwrap_or("\"\"")
-            ),
-            _ if wanted.storage.size > *size => format!(
-                "spec.storage.size is {}, but the kept claim {name} has {size}: use that size, or expand the claim",
-                wanted.storage.size
-            ),
-            _ => continue,
-        };
-        return Err(Obstacle::Blocked(Finding::new("StorageMismatch", message)));
-    }
-    Ok(())
+    let message = format!(
+        "spec.replicas is {}, but the kept data of cluster {} is on {needed} brokers: set it to at least {needed}, \
+         and scale in once the cluster runs",
+        wanted.replicas,
+        image.cluster_id_text(),
+    );
+    Err(Obstacle::Blocked(Finding::new("TooFewReplicas", message)))
 }

@@ -1,9 +1,19 @@
+mod placement;
+mod rolling;
+mod scaling;
+mod volumes;
+
+use std::sync::Arc;
+
 use k8s_openapi::jiff::Timestamp;
 use serde_json::{Value, json};
 
+use taffrail_metadata::{BrokerId, Image, PartitionId, Record, TopicId};
+
 use super::*;
-use crate::applied::Phase;
-use crate::observe::{Found, Head, ImageFacts, Origin, Trouble};
+use crate::applied::{Phase, THROTTLES};
+use crate::build::Budget;
+use crate::observe::{Found, Head, Origin, Trouble};
 use crate::testing::*;
 
 fn with(mut observed: Observed, change: impl FnOnce(&mut Observed)) -> Observed {
@@ -23,9 +33,64 @@ fn object<'a>(observed: &'a mut Observed, kind: Kind, name: &str) -> &'a mut Fou
     observed.objects.entry((kind, name.to_owned())).or_insert(found(Origin::Ours))
 }
 
-fn image(observed: &mut Observed) -> &mut ImageFacts {
+fn image(observed: &mut Observed) -> &mut Image {
     let Head::Present(image) = &mut observed.head else { panic!("there is no head") };
-    image
+    Arc::make_mut(image)
+}
+
+const PARTITION: PartitionId = PartitionId { topic: TopicId::from_u128(7), index: 0 };
+
+/// Adds the topic "t", with one partition.
+fn topic(observed: &mut Observed, replicas: &[BrokerId]) {
+    let (name, configs, assignment) = ("t".to_owned(), Default::default(), vec![replicas.into()]);
+    image(observed).apply(&Record::CreateTopic { id: PARTITION.topic, name, configs, assignment });
+}
+
+fn set_isr(observed: &mut Observed, isr: &[BrokerId]) {
+    let based_on_epoch = image(observed).partition(PARTITION).unwrap().epoch;
+    image(observed).apply(&Record::ChangeIsr { partition: PARTITION, based_on_epoch, isr: isr.into() });
+}
+
+fn pod(observed: &mut Observed, id: u32) -> &mut crate::observe::BrokerPod {
+    observed.pods.get_mut(&id).unwrap()
+}
+
+/// The broker is fenced, and its pod not ready.
+fn crash(observed: &mut Observed, id: u32) {
+    image(observed).apply(&Record::Fence { broker: id as BrokerId });
+    pod(observed, id).ready = false;
+}
+
+/// What is observed once a pass has written its record, its budget and its proposals.
+fn after_pass(mut observed: Observed) -> Observed {
+    let plan = plan(&observed, IMAGE);
+    observed.budget.as_mut().unwrap().budget = budget(&plan);
+    for step in &plan.steps {
+        if let Step::Propose(proposal) = step {
+            let image = image(&mut observed);
+            proposal.run(image).unwrap().iter().for_each(|record| image.apply(record));
+        }
+    }
+    (observed.stateful_set_record, observed.config_map_record) = (plan.applied.clone().map(Ok), plan.applied.map(Ok));
+    observed
+}
+
+fn body(plan: &Plan, kind: Kind) -> &Value {
+    let body = plan.steps.iter().find_map(|step| match step {
+        Step::Apply(manifest) if manifest.kind == kind => Some(&manifest.body),
+        _ => None,
+    });
+    body.unwrap()
+}
+
+fn budget(plan: &Plan) -> Budget {
+    let closed = [None].into_iter().chain((0..9).map(Some)).map(|except| Budget::Closed { except });
+    let written = body(plan, Kind::PodDisruptionBudget);
+    closed.chain([Budget::Open]).find(|budget| budget.manifest(&demo()).body == *written).unwrap()
+}
+
+fn message(observed: &Observed) -> String {
+    plan(observed, IMAGE).report.not_ready.unwrap().message
 }
 
 fn remove_stateful_set(observed: &mut Observed) {
@@ -39,8 +104,15 @@ fn steps(plan: &Plan) -> String {
     let words = plan.steps.iter().filter_map(|step| match step {
         Step::Apply(manifest) => (manifest.kind == Kind::StatefulSet).then(|| "apply".to_owned()),
         Step::CreatePeerSecret => Some("secret".to_owned()),
-        Step::Delete { kind, name, .. } => Some(format!("delete {kind} {name}")),
-        Step::Declare { brokers, settings } => Some(format!("declare {brokers} {}", json!(settings))),
+        Step::Delete { kind, name, how: Removal::Plain, .. } => Some(format!("delete {kind} {name}")),
+        Step::Delete { name, how, .. } => Some(format!("{how:?} {name}")),
+        Step::GrowClaim { name, size } => Some(format!("grow {name} {size}")),
+        Step::Propose(Proposal::Declare { brokers, settings }) => {
+            let mut settings = settings.clone();
+            assert!(THROTTLES.iter().all(|name| settings.remove(*name).is_some()), "moves are always throttled");
+            Some(format!("declare {brokers} {}", json!(settings)))
+        }
+        Step::Propose(proposal) => Some(format!("{proposal:?}")),
     });
     words.collect::<Vec<_>>().join(", ")
 }
@@ -92,33 +164,6 @@ fn a_running_cluster() {
 }
 
 #[test]
-fn a_change_that_needs_new_pods_is_named_and_nothing_of_its_spec_is_applied() {
-    let before = plan(&healthy(), IMAGE);
-    let all_down = with(healthy(), |o| o.pods.values_mut().for_each(|pod| pod.ready = false));
-    let first_seen_ready = with(healthy(), |o| o.stateful_set_record = starting(json!({})).stateful_set_record);
-    for (mut spec, field) in [
-        (json!({"replicas": 5}), "spec.replicas (running with 3)"),
-        (json!({"replicas": 1}), "spec.replicas"),
-        (json!({"image": "broker:2"}), "spec.image (running with broker:1)"),
-        (json!({"resources": {}}), "spec.resources"),
-        (json!({"storage": {"size": "20Gi"}}), "spec.storage.size (running with 10Gi)"),
-        (json!({"storage": {"className": "fast"}}), "spec.storage.className"),
-        (json!({"pod": {"labels": {"a": "b"}}}), "spec.pod"),
-        (json!({"listeners": [{"name": "plain", "port": 9093}]}), "spec.listeners"),
-        (json!({"config": {"num.network.threads": 2}}), "spec.config[num.network.threads] (running with unset)"),
-    ] {
-        spec["durability"] = json!("Replicated");
-        for observed in [healthy(), all_down.clone(), first_seen_ready.clone(), with(healthy(), remove_stateful_set)] {
-            let plan = plan(&edited(observed, spec.clone()), IMAGE);
-            assert_eq!(plan.steps, before.steps, "{field}");
-            let finding = plan.report.not_ready.unwrap();
-            assert_eq!(finding.reason, "ChangeNotApplied");
-            assert!(finding.message.contains(field), "{}", finding.message);
-        }
-    }
-}
-
-#[test]
 fn a_live_setting_leaves_the_pod_template_alone() {
     let template =
         |observed| match plan(&observed, IMAGE).steps.into_iter().rfind(|step| matches!(step, Step::Apply(_))) {
@@ -128,18 +173,6 @@ fn a_live_setting_leaves_the_pod_template_alone() {
             other => panic!("{other:?}"),
         };
     assert_eq!(template(edited(healthy(), json!({"durability": "Replicated"}))), template(healthy()));
-}
-
-#[test]
-fn a_new_default_image_reaches_only_clusters_that_never_started() {
-    let kept = plan(&edited(healthy(), json!({"durability": "Disk"})), "broker:2");
-    assert_eq!(steps(&kept), r#"apply, declare 3 {"durability":"Disk"}"#);
-    assert_eq!((reason(&kept.report.not_ready), reason(&kept.report.notice)), ("", "DefaultImageChanged"));
-    assert_eq!(kept.applied.unwrap().settings.image, IMAGE);
-
-    let replaced = plan(&starting(json!({"replicas": 1})), "broker:2");
-    assert_eq!(steps(&replaced), "apply, delete Pod demo-0");
-    assert_eq!(replaced.applied.unwrap().settings.image, "broker:2");
 }
 
 #[test]
@@ -198,7 +231,12 @@ fn a_cluster_that_is_applied_again() {
         ("may grow", applied_again(json!({"replicas": 4})), "apply, declare 4 {}", "Starting"),
         ("may not shrink", applied_again(json!({"replicas": 2})), "", "TooFewReplicas"),
         ("needs its metadata", with(again(), |o| o.head = Head::Unreadable("".into())), "", "MetadataUnreadable"),
-        ("is not promised more space", applied_again(json!({"storage": {"size": "20Gi"}})), "", "StorageMismatch"),
+        (
+            "has its claims grown first",
+            applied_again(json!({"storage": {"size": "20Gi"}})),
+            "grow data-demo-0 20Gi, grow data-demo-1 20Gi, grow data-demo-2 20Gi",
+            "GrowingVolumes",
+        ),
         ("may have more space than it asks", applied_again(json!({"storage": {"size": "5Gi"}})), "apply", "Starting"),
         (
             "waits for the old pods",
@@ -219,30 +257,6 @@ fn a_cluster_that_is_applied_again() {
 }
 
 #[test]
-fn an_outdated_pod_is_replaced_only_if_it_serves_nothing() {
-    let outdated = |ready: bool, change: fn(&mut Observed)| {
-        with(healthy(), |o| {
-            let pod = o.pods.get_mut(&1).unwrap();
-            (pod.revision, pod.ready) = ("earlier".to_owned(), ready);
-            change(o);
-        })
-    };
-    let fence = |o: &mut Observed| assert!(image(o).unfenced.remove(&1));
-    check([
-        ("ready", outdated(true, |_| {}), "apply", "PodsOutdated"),
-        ("ready but fenced", outdated(true, fence), "apply", "BrokersDown"),
-        ("not ready, but not fenced", outdated(false, |_| {}), "apply", "BrokersDown"),
-        (
-            "not known to be fenced",
-            outdated(false, |o| o.head = Head::Unreadable("".into())),
-            "apply",
-            "MetadataUnreadable",
-        ),
-        ("not ready and fenced", outdated(false, fence), "apply, delete Pod demo-1", "BrokersDown"),
-    ]);
-}
-
-#[test]
 fn an_earlier_settings_file_stays_while_a_pod_may_mount_it() {
     let files = |observed: &Observed| {
         let config_map = plan(observed, IMAGE).steps.into_iter().find_map(|step| match step {
@@ -258,7 +272,7 @@ fn an_earlier_settings_file_stays_while_a_pod_may_mount_it() {
 
 #[test]
 fn no_foreign_object_is_adopted() {
-    for (kind, name) in demo().objects(3) {
+    for (kind, name) in demo().objects(3, &[]) {
         let plan = plan(&with(fresh(json!({})), |o| object(o, kind, &name).origin = Origin::Foreign), IMAGE);
         assert_eq!(plan.steps, []);
         let finding = plan.report.not_ready.unwrap();
@@ -302,9 +316,27 @@ fn conditions() {
         (|_| {}, ["", "", ""]),
         (|o| *o = starting(json!({})), ["Starting", "Starting", ""]),
         (|o| _ = o.pods.remove(&0), ["BrokersDown"; 3]),
-        (|o| image(o).health.under_replicated = 1, ["", "", "UnderReplicated"]),
-        (|o| image(o).health.under_min_isr = 1, ["UnderMinISR", "", "UnderMinISR"]),
-        (|o| image(o).health.offline = 1, ["PartitionsOffline", "", "PartitionsOffline"]),
+        (
+            |o| {
+                topic(o, &[0, 1, 2]);
+                set_isr(o, &[0, 1])
+            },
+            ["", "", "UnderReplicated"],
+        ),
+        (
+            |o| {
+                topic(o, &[0, 1, 2]);
+                set_isr(o, &[0])
+            },
+            ["UnderMinISR", "", "UnderMinISR"],
+        ),
+        (
+            |o| {
+                topic(o, &[0]);
+                image(o).apply(&Record::Disown { partition: PARTITION, broker: 0 })
+            },
+            ["PartitionsOffline", "", "PartitionsOffline"],
+        ),
         (|o| o.head = Head::Absent, ["MetadataMissing", "", "MetadataMissing"]),
         (|o| (_, o.pod_refusal) = (o.pods.remove(&0), Some("quota".into())), ["PodRefused", "", "PodRefused"]),
         (
@@ -312,8 +344,12 @@ fn conditions() {
             ["PeerSecretReplaced", "", "PeerSecretReplaced"],
         ),
         (
-            |o| (o.spec, image(o).health.offline) = (json!({"replicas": 5}), 1),
-            ["ChangeNotApplied", "", "PartitionsOffline"],
+            |o| {
+                o.spec = json!({"replicas": 0});
+                topic(o, &[0, 1, 2]);
+                set_isr(o, &[0])
+            },
+            ["InvalidSpec", "", "UnderMinISR"],
         ),
     ];
     for (change, expected) in rows {
