@@ -8,7 +8,7 @@ WORKERS ?= 3
 SHELL_SCRIPTS := .ci/run tests/clients/fetch-clients tests/e2e/run tests/e2e/kube-sandbox
 export TAFFRAIL_BROKER ?= $(TARGET_DIR)/debug/taffrail-broker
 
-.PHONY: test clients lint e2e release bench bench-failover bench-operator generate test-java sim soak mutants
+.PHONY: test clients lint e2e release bench bench-failover bench-operator bench-roll drills generate test-java sim soak mutants
 
 ## Every test that needs no Kubernetes. Needs no root.
 test: clients
@@ -65,3 +65,10 @@ bench-failover: release clients
 ## On the sandbox, which needs root.
 bench-operator: clients
 	E2E_WORKERS=0 tests/e2e/run -q -s -m bench tests/e2e/test_footprint.py
+
+bench-roll: clients
+	E2E_WORKERS=0 tests/e2e/run -q -s -m bench tests/e2e/test_roll_speed.py
+
+## The Kubernetes exercises that are too long for every change.
+drills: clients
+	tests/e2e/run -m drill

@@ -48,8 +48,8 @@ spec:
           spec:
             default: {}
             description: |-
-              The cluster that is wanted. Once a broker has been ready, only minInsyncReplicas, defaultReplicationFactor,
-              durability, paused and the cluster-wide settings in config can change; status names any other changed field.
+              The cluster that is wanted. A change of image, resources, pod, rack, the listeners' names or ports, or a setting that
+              brokers read as they start, restarts them one at a time. So does a new value of the annotation taffrail.io/restart.
             properties:
               config:
                 additionalProperties:
@@ -71,8 +71,17 @@ spec:
                 - null
                 nullable: true
                 type: string
+              formatLevel:
+                description: |-
+                  Raises the format of the metadata, once every broker supports the level. It never falls, and builds that predate
+                  it can no longer run. Default: unchanged.
+                format: int32
+                maximum: 65535.0
+                minimum: 1.0
+                nullable: true
+                type: integer
               image:
-                description: 'The broker image. Default: the chart''s, at the time when the cluster first starts.'
+                description: 'The broker image. Default: the chart''s, so that upgrading the chart upgrades the cluster.'
                 maxLength: 512
                 minLength: 1
                 nullable: true
@@ -86,6 +95,163 @@ spec:
                 description: The ports that clients connect to. The first gives status.bootstrapServers.
                 items:
                   properties:
+                    allowFrom:
+                      description: |-
+                        Who may connect, as in a NetworkPolicy. Default: anybody. Once any listener has this, a NetworkPolicy also
+                        closes the replication port to all but the brokers.
+                      items:
+                        description: NetworkPolicyPeer describes a peer to allow traffic to/from. Only certain combinations of fields are allowed
+                        properties:
+                          ipBlock:
+                            description: ipBlock defines policy on a particular IPBlock. If this field is set then neither of the other fields can be.
+                            properties:
+                              cidr:
+                                description: cidr is a string representing the IPBlock Valid examples are "192.168.1.0/24" or "2001:db8::/64"
+                                type: string
+                              except:
+                                description: except is a slice of CIDRs that should not be included within an IPBlock Valid examples are "192.168.1.0/24" or "2001:db8::/64" Except values will be rejected if they are outside the cidr range
+                                items:
+                                  type: string
+                                type: array
+                            required:
+                            - cidr
+                            type: object
+                          namespaceSelector:
+                            description: |-
+                              namespaceSelector selects namespaces using cluster-scoped labels. This field follows standard label selector semantics; if present but empty, it selects all namespaces.
+
+                              If podSelector is also set, then the NetworkPolicyPeer as a whole selects the pods matching podSelector in the namespaces selected by namespaceSelector. Otherwise it selects all pods in the namespaces selected by namespaceSelector.
+                            properties:
+                              matchExpressions:
+                                description: matchExpressions is a list of label selector requirements. The requirements are ANDed.
+                                items:
+                                  description: A label selector requirement is a selector that contains values, a key, and an operator that relates the key and values.
+                                  properties:
+                                    key:
+                                      description: key is the label key that the selector applies to.
+                                      type: string
+                                    operator:
+                                      description: operator represents a key's relationship to a set of values. Valid operators are In, NotIn, Exists and DoesNotExist.
+                                      type: string
+                                    values:
+                                      description: values is an array of string values. If the operator is In or NotIn, the values array must be non-empty. If the operator is Exists or DoesNotExist, the values array must be empty. This array is replaced during a strategic merge patch.
+                                      items:
+                                        type: string
+                                      type: array
+                                  required:
+                                  - key
+                                  - operator
+                                  type: object
+                                type: array
+                              matchLabels:
+                                additionalProperties:
+                                  type: string
+                                description: matchLabels is a map of {key,value} pairs. A single {key,value} in the matchLabels map is equivalent to an element of matchExpressions, whose key field is "key", the operator is "In", and the values array contains only "value". The requirements are ANDed.
+                                type: object
+                            type: object
+                          podSelector:
+                            description: |-
+                              podSelector is a label selector which selects pods. This field follows standard label selector semantics; if present but empty, it selects all pods.
+
+                              If namespaceSelector is also set, then the NetworkPolicyPeer as a whole selects the pods matching podSelector in the Namespaces selected by NamespaceSelector. Otherwise it selects the pods matching podSelector in the policy's own namespace.
+                            properties:
+                              matchExpressions:
+                                description: matchExpressions is a list of label selector requirements. The requirements are ANDed.
+                                items:
+                                  description: A label selector requirement is a selector that contains values, a key, and an operator that relates the key and values.
+                                  properties:
+                                    key:
+                                      description: key is the label key that the selector applies to.
+                                      type: string
+                                    operator:
+                                      description: operator represents a key's relationship to a set of values. Valid operators are In, NotIn, Exists and DoesNotExist.
+                                      type: string
+                                    values:
+                                      description: values is an array of string values. If the operator is In or NotIn, the values array must be non-empty. If the operator is Exists or DoesNotExist, the values array must be empty. This array is replaced during a strategic merge patch.
+                                      items:
+                                        type: string
+                                      type: array
+                                  required:
+                                  - key
+                                  - operator
+                                  type: object
+                                type: array
+                              matchLabels:
+                                additionalProperties:
+                                  type: string
+                                description: matchLabels is a map of {key,value} pairs. A single {key,value} in the matchLabels map is equivalent to an element of matchExpressions, whose key field is "key", the operator is "In", and the values array contains only "value". The requirements are ANDed.
+                                type: object
+                            type: object
+                        type: object
+                      maxItems: 64
+                      minItems: 1
+                      type: array
+                    bootstrap:
+                      description: Settings for its bootstrap Service.
+                      nullable: true
+                      properties:
+                        annotations:
+                          additionalProperties:
+                            type: string
+                          description: Added to service.annotations.
+                          type: object
+                        host:
+                          description: 'The host to show in status. Default: the load balancer''s, or those of the brokers.'
+                          maxLength: 253
+                          nullable: true
+                          pattern: ^([A-Za-z0-9]([-.A-Za-z0-9]*[A-Za-z0-9])?|[0-9A-Fa-f]*:[0-9A-Fa-f]*:[0-9A-Fa-f:.]*)$
+                          type: string
+                        nodePort:
+                          description: 'Default: one that Kubernetes picks.'
+                          format: int32
+                          maximum: 65535.0
+                          minimum: 1.0
+                          nullable: true
+                          type: integer
+                      type: object
+                    brokers:
+                      description: Settings for single brokers. A broker whose address changes is restarted.
+                      items:
+                        properties:
+                          annotations:
+                            additionalProperties:
+                              type: string
+                            description: Added to service.annotations.
+                            type: object
+                          host:
+                            description: 'The host to advertise. Default: the load balancer''s, or the node''s external address, or else its internal one.'
+                            maxLength: 253
+                            nullable: true
+                            pattern: ^([A-Za-z0-9]([-.A-Za-z0-9]*[A-Za-z0-9])?|[0-9A-Fa-f]*:[0-9A-Fa-f]*:[0-9A-Fa-f:.]*)$
+                            type: string
+                          id:
+                            description: The broker id, which is its pod's ordinal.
+                            format: int32
+                            maximum: 99.0
+                            minimum: 0.0
+                            type: integer
+                          nodePort:
+                            description: 'Default: one that Kubernetes picks.'
+                            format: int32
+                            maximum: 65535.0
+                            minimum: 1.0
+                            nullable: true
+                            type: integer
+                          port:
+                            description: 'The port to advertise. Default: the listener''s port for a load balancer, else the node port.'
+                            format: int32
+                            maximum: 65535.0
+                            minimum: 1.0
+                            nullable: true
+                            type: integer
+                        required:
+                        - id
+                        type: object
+                      maxItems: 100
+                      type: array
+                      x-kubernetes-list-map-keys:
+                      - id
+                      x-kubernetes-list-type: map
                     name:
                       description: At most 11 lower-case letters, digits and single hyphens.
                       maxLength: 11
@@ -100,16 +266,49 @@ spec:
                       x-kubernetes-validations:
                       - message: 'ports 9091 (replication) and 9404 (metrics) are taken: choose another'
                         rule: self != 9091 && self != 9404
+                    service:
+                      description: Settings for all Services of a NodePort or LoadBalancer listener.
+                      nullable: true
+                      properties:
+                        annotations:
+                          additionalProperties:
+                            type: string
+                          description: The Services' annotations.
+                          type: object
+                        externalTrafficPolicy:
+                          description: 'As in a Service. Local keeps the client''s address, which an ipBlock in allowFrom needs. Default: Cluster.'
+                          enum:
+                          - Cluster
+                          - Local
+                          - null
+                          nullable: true
+                          type: string
+                        loadBalancerClass:
+                          description: 'As in a Service. Kubernetes does not let it change: for another class, add another listener.'
+                          maxLength: 317
+                          minLength: 1
+                          nullable: true
+                          type: string
+                      type: object
                     type:
                       default: Internal
-                      description: 'Internal: plaintext, for clients inside the Kubernetes cluster.'
+                      description: |-
+                        Internal is for clients inside Kubernetes. NodePort and LoadBalancer add a Service of that type for each broker,
+                        and one for bootstrapping. All are plaintext.
                       enum:
                       - Internal
+                      - NodePort
+                      - LoadBalancer
                       type: string
                   required:
                   - name
                   - port
                   type: object
+                  x-kubernetes-validations:
+                  - message: 'service, bootstrap and brokers are for clients outside Kubernetes: remove them, or set type to NodePort or LoadBalancer'
+                    rule: self.type != 'Internal' || !(has(self.service) || has(self.bootstrap) || has(self.brokers))
+                  - message: 'service.loadBalancerClass needs type LoadBalancer: remove it, or change the type'
+                    rule: self.type == 'LoadBalancer' || !has(self.service) || !has(self.service.loadBalancerClass)
                 maxItems: 8
                 minItems: 1
                 type: array
@@ -125,6 +324,20 @@ spec:
                 minimum: 1.0
                 nullable: true
                 type: integer
+              mode:
+                default: Running
+                description: Hibernated stops every broker, and keeps the volumes, the metadata and the Services.
+                enum:
+                - Running
+                - Hibernated
+                type: string
+              moveBytesPerSecond:
+                description: 'The most that one broker sends, and receives, each second for partitions that are being moved. Default: 50Mi.'
+                maxLength: 32
+                minimum: 1.0
+                nullable: true
+                pattern: ^[0-9]+(\.[0-9]+)?([KMGTPE]i|[kMGTPE])?$
+                x-kubernetes-int-or-string: true
               paused:
                 default: false
                 description: Makes the operator leave the cluster alone. The brokers keep running, and status stays current.
@@ -134,7 +347,7 @@ spec:
                 description: Settings for the brokers' pods.
                 properties:
                   affinity:
-                    description: As in a pod.
+                    description: As in a pod. Unless it has a podAntiAffinity, brokers prefer nodes that have no other broker of the cluster.
                     properties:
                       nodeAffinity:
                         properties:
@@ -649,7 +862,7 @@ spec:
                       type: object
                     type: array
                   topologySpreadConstraints:
-                    description: As in a pod. The brokers carry the label taffrail.io/cluster.
+                    description: 'As in a pod. The brokers carry the label taffrail.io/cluster. Default: as even over the racks as can be.'
                     items:
                       properties:
                         labelSelector:
@@ -700,9 +913,21 @@ spec:
                       type: object
                     type: array
                 type: object
+              rack:
+                description: Spreads pods, and the replicas of each partition, over the values of a node label.
+                nullable: true
+                properties:
+                  topologyKey:
+                    description: The node label whose value is a broker's rack, such as topology.kubernetes.io/zone.
+                    maxLength: 317
+                    pattern: ^([a-z0-9]([-.a-z0-9]*[a-z0-9])?/)?[A-Za-z0-9]([-._A-Za-z0-9]{0,61}[A-Za-z0-9])?$
+                    type: string
+                required:
+                - topologyKey
+                type: object
               replicas:
                 default: 3
-                description: The number of brokers.
+                description: The number of brokers. Partitions are moved onto new ones, and off those that leave, which are the highest ids.
                 format: int32
                 maximum: 100.0
                 minimum: 1.0
@@ -734,7 +959,7 @@ spec:
                     type: string
                   size:
                     default: 10Gi
-                    description: The size of each volume.
+                    description: The size of each volume. It can grow, if the StorageClass allows that.
                     maxLength: 32
                     minimum: 1.0
                     nullable: true
@@ -763,7 +988,7 @@ spec:
                 type: string
               conditions:
                 default: []
-                description: Ready (running as the spec says), Progressing, Degraded and Paused.
+                description: Ready (running as the spec says), Progressing, Degraded, Paused, Hibernated and VolumesRetained.
                 items:
                   properties:
                     lastTransitionTime:
@@ -791,12 +1016,17 @@ spec:
                 x-kubernetes-list-map-keys:
                 - type
                 x-kubernetes-list-type: map
+              formatLevel:
+                description: The format level of the metadata.
+                format: int32
+                nullable: true
+                type: integer
               image:
                 description: The image that brokers start with.
                 nullable: true
                 type: string
               listeners:
-                description: Where clients connect, for each listener.
+                description: Where clients connect, for each listener that has an address.
                 items:
                   properties:
                     bootstrapServers:
@@ -815,6 +1045,11 @@ spec:
                 format: int64
                 nullable: true
                 type: integer
+              partitionsToMove:
+                description: 'While replicas are spread anew: the partitions that are moving or have yet to.'
+                format: int32
+                nullable: true
+                type: integer
               readyReplicas:
                 default: 0
                 description: The broker pods that are ready.
@@ -825,12 +1060,16 @@ spec:
                 description: The broker pods that exist.
                 format: int32
                 type: integer
+              restarted:
+                description: The last value of the annotation taffrail.io/restart for which every broker has been restarted.
+                nullable: true
+                type: string
               selector:
                 default: ''
                 description: The label selector of the broker pods.
                 type: string
               storage:
-                description: What the volumes were made with. Absent until a claim is bound.
+                description: What the claims ask for. Absent until a claim is bound.
                 nullable: true
                 properties:
                   className:
@@ -840,7 +1079,7 @@ spec:
                     type: string
                   size:
                     default: 10Gi
-                    description: The size of each volume.
+                    description: The size of each volume. It can grow, if the StorageClass allows that.
                     maxLength: 32
                     minimum: 1.0
                     nullable: true
@@ -864,7 +1103,14 @@ spec:
         - fieldPath: .spec.storage.className
           message: 'volumes cannot change their class: keep the className in status.storage'
           rule: '((has(self.spec.storage.className) ? self.spec.storage.className : '''') == (has(oldSelf.spec.storage.className) ? oldSelf.spec.storage.className : '''')) || (has(oldSelf.status) && (!has(oldSelf.status.storage) || (has(self.spec.storage.className) ? self.spec.storage.className : '''') == (has(oldSelf.status.storage.className) ? oldSelf.status.storage.className : '''')))'
+        - fieldPath: .spec.formatLevel
+          message: 'the format level never falls: keep at least status.formatLevel, or remove the field'
+          rule: '!has(self.spec.formatLevel) || !has(oldSelf.status) || !has(oldSelf.status.formatLevel) || self.spec.formatLevel >= oldSelf.status.formatLevel'
     served: true
     storage: true
     subresources:
+      scale:
+        labelSelectorPath: .status.selector
+        specReplicasPath: .spec.replicas
+        statusReplicasPath: .status.replicas
       status: {}

@@ -15,6 +15,7 @@ spec:
     requests: {cpu: 1, memory: 1Gi}
   storage:
     size: 100Gi
+  rack: {topologyKey: topology.kubernetes.io/zone}
   listeners:
     - {name: plain, port: 9092, type: Internal}
   pod:
@@ -24,9 +25,3 @@ spec:
           - topologyKey: kubernetes.io/hostname
             labelSelector:
               matchLabels: {taffrail.io/cluster: events}
-    topologySpreadConstraints:
-      - topologyKey: topology.kubernetes.io/zone
-        maxSkew: 1
-        whenUnsatisfiable: ScheduleAnyway
-        labelSelector:
-          matchLabels: {taffrail.io/cluster: events}

@@ -34,7 +34,11 @@ pub fn build(observed: &Observed, applied: Option<&Applied>, report: &Report, no
     let (is_retained, retention) = report.retention.clone().unwrap_or((None, Finding::new("NoVolumes", "")));
     let conditions = vec![
         condition("Ready", Some(report.not_ready.is_none()), or(&report.not_ready, "Running")),
-        condition("Progressing", Some(report.progressing.is_some()), or(&report.progressing, "Idle")),
+        condition(
+            "Progressing",
+            Some(report.progressing.is_some()),
+            or(&report.progressing.clone().or(report.held_up.clone()), "Idle"),
+        ),
         condition("Degraded", Some(report.degraded.is_some()), or(&report.degraded, "NoFault")),
         condition("Paused", Some(pause.is_some()), or(&pause, "Reconciling")),
         condition("Hibernated", Some(report.hibernated), or(&hibernation, "Awake")),

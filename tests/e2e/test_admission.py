@@ -30,7 +30,20 @@ def listener(name="plain", port=9092, **more):
         ("a", {"listeners": [listener(port=9404)]}, "are taken"),
         ("a", {"listeners": [listener(), listener("other")]}, "the same port"),
         ("a", {"listeners": [listener(), listener(port=9094)]}, "Duplicate value"),
-        ("a", {"listeners": [listener(type="LoadBalancer")]}, 'supported values: "Internal"'),
+        ("a", {"listeners": [listener(type="Ingress")]}, 'supported values: "Internal", "NodePort", "LoadBalancer"'),
+        ("a", {"listeners": [listener(bootstrap={"nodePort": 32000})]}, "set type to NodePort or LoadBalancer"),
+        (
+            "a",
+            {"listeners": [listener(type="NodePort", service={"loadBalancerClass": "a"})]},
+            "needs type LoadBalancer",
+        ),
+        ("a", {"listeners": [listener(type="NodePort", brokers=[{"id": 0}, {"id": 0}])]}, "Duplicate value"),
+        ("a", {"listeners": [listener(type="NodePort", brokers=[{"id": 0, "host": "a:1"}])]}, "brokers[0].host"),
+        ("a", {"listeners": [listener(allowFrom=[])]}, "spec.listeners[0].allowFrom"),
+        ("a", {"mode": "Asleep"}, 'supported values: "Running", "Hibernated"'),
+        ("a", {"formatLevel": 0}, "spec.formatLevel"),
+        ("a", {"rack": {"topologyKey": "two words"}}, "spec.rack.topologyKey"),
+        ("a", {"moveBytesPerSecond": "fast"}, "spec.moveBytesPerSecond"),
         ("a", {"listeners": [listener(tls={})]}, 'unknown field "spec.listeners[0].tls"'),
         ("a", {"pod": {"labels": {"taffrail.io/cluster": "b"}}}, "are the operator's"),
     ],
@@ -59,3 +72,13 @@ def test_volumes_neither_shrink_nor_change_class(demo):
         demo.apply(storage={"size": "1000Mi"})
     with pytest.raises(CommandError, match="volumes cannot change their class"):
         demo.apply(storage={"size": "1Gi", "className": "other"})
+
+
+def test_the_format_level_never_falls(scratch):
+    """Only a later build could report level 2. A paused cluster that never ran has no level of its own to report."""
+    scratch.apply(paused=True)
+    scratch.await_reason("Paused")
+    status = '{"status": {"formatLevel": 2}}'
+    scratch.namespace.kubectl("patch", "taffc", scratch.name, "--subresource=status", "--type=merge", "-p", status)
+    with pytest.raises(CommandError, match="the format level never falls"):
+        scratch.apply(paused=True, formatLevel=1)

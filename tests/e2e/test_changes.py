@@ -3,7 +3,7 @@
 import itertools
 import json
 
-from confluent_kafka.admin import AdminClient
+from confluent_kafka.admin import AdminClient, ConfigResource
 from confluent_kafka.cimpl import NewTopic
 from kube import eventually
 from traffic import partitions
@@ -30,36 +30,39 @@ def test_cluster_wide_settings_take_effect_with_no_restart(demo, traffic):
     assert demo.lives() == lives
 
 
-def test_a_change_that_needs_new_pods_is_reported_and_not_half_done(demo, traffic):
+def test_min_isr_and_durability_reach_the_brokers_with_no_restart(demo, traffic):
     bootstrap, lives = traffic.bootstrap(demo), demo.lives()
-    [before] = demo.objects("statefulsets")
-    [files] = demo.objects("configmaps")
-    demo.apply(
-        replicas=5,
-        image="localhost/never-pulled:1",
-        storage={"size": "2Gi"},
-        listeners=[{"name": "plain", "port": 9093}],
-        config={"num.network.threads": 2, "num.partitions": 7},
-    )
-    ready = demo.await_reason("ChangeNotApplied")
-    assert ready["status"] == "False"
-    for field in "replicas", "image", "storage.size", "listeners", "config[num.network.threads]":
-        assert f"spec.{field} (" in ready["message"]
+    admin, topic = AdminClient({"bootstrap.servers": bootstrap}), next(TOPICS)
+    admin.create_topics([NewTopic(topic)])[topic].result()
+    partitions(bootstrap, topic)
+
+    def in_force():
+        [configs] = (found.result() for found in admin.describe_configs([ConfigResource("topic", topic)]).values())
+        return configs["min.insync.replicas"].value, configs["durability"].value
+
+    demo.apply(minInsyncReplicas=3, durability="Replicated")
+    eventually("the new settings", lambda: in_force() == ("3", "Replicated"))
+    demo.apply()
+    eventually("the defaults", lambda: in_force() == ("2", "Disk"))
     assert demo.lives() == lives
 
-    # Neither a new StatefulSet nor a new pod picks up any of it.
+
+def test_a_bad_spec_leaves_the_running_cluster_untouched(demo):
+    lives, [before], [files] = demo.lives(), demo.objects("statefulsets"), demo.objects("configmaps")
+    demo.apply(replicas=5, image="localhost/never-pulled:1", config={"num.partitions": "many"})
+    assert "spec.config: num.partitions" in demo.await_reason("InvalidSpec")["message"]
+
+    # Not even a new StatefulSet picks up any of it.
     demo.namespace.kubectl("delete", "statefulset", "demo", "--cascade=orphan")
     [after] = eventually("a new StatefulSet", lambda: demo.objects("statefulsets"))
     assert after["spec"] == before["spec"]
-    [container] = demo.replace_pod(0)["spec"]["containers"]
-    assert container["image"] == before["spec"]["template"]["spec"]["containers"][0]["image"]
     assert demo.objects("configmaps")[0]["data"] == files["data"]
-    assert default_layout(bootstrap) == (1, 3)
-    assert "ChangeNotApplied" in demo.event_reasons()
 
-    # The growth never happened, so taking it back is no shrinking.
-    demo.apply()
-    demo.await_ready()
+    demo.apply(formatLevel=2)
+    assert "broker 0 supports levels up to 1" in demo.await_reason("FormatLevelUnsupported")["message"]
+    demo.apply(formatLevel=1)
+    assert demo.await_ready()["formatLevel"] == 1
+    assert demo.lives() == lives
 
 
 def test_foreign_labels_stay_and_our_own_fields_are_restored(demo):
@@ -88,8 +91,9 @@ def test_a_paused_cluster_is_left_alone(demo):
     demo.apply(paused=True)
     assert demo.await_reason("Paused", "Paused")["status"] == "True"
     demo.namespace.kubectl("delete", "service", "demo-pods")
-    demo.apply(paused=True, config={"num.partitions": 9})
+    demo.apply(paused=True, config={"num.partitions": 9}, replicas=4)
     demo.await_reason("Paused")
+    assert demo.objects("statefulsets")[0]["spec"]["replicas"] == 3
     assert not demo.namespace.get("service", "demo-pods")
     assert "num.partitions" not in json.dumps(demo.objects("configmaps"))
 

@@ -59,7 +59,7 @@ def test_deleting_and_applying_again_brings_back_the_same_cluster(demo, traffic)
         ledger.await_progress(100)
 
     demo.delete()
-    owned = "statefulsets,pods,services,configmaps,serviceaccounts,roles,rolebindings,leases"
+    owned = "statefulsets,pods,services,configmaps,serviceaccounts,roles,rolebindings,leases,pdb"
     eventually("the cluster's objects to go", lambda: not demo.objects(owned))
     demo.apply(replicas=2)
     assert "at least 3" in demo.await_reason("TooFewReplicas")["message"]
@@ -71,7 +71,7 @@ def test_deleting_and_applying_again_brings_back_the_same_cluster(demo, traffic)
     assert ledger.verify() == ledger.acknowledged
 
 
-def test_applying_again_at_once_changes_what_a_running_cluster_cannot(scratch, traffic):
+def test_applying_again_at_once_with_another_spec(scratch, traffic):
     scratch.apply(replicas=1)
     cluster_id = scratch.await_ready()["clusterID"]
     with traffic.ledger(scratch) as ledger:

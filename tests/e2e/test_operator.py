@@ -54,20 +54,6 @@ def test_one_replica_leads_and_another_takes_over(operator, demo):
         operator.install()
 
 
-def test_a_new_default_image_is_for_new_clusters(operator, demo):
-    lives = demo.lives()
-    try:
-        operator.install("brokerImage.tag=next")
-        assert ":next" in demo.await_reason("DefaultImageChanged", "Progressing")["message"]
-        demo.apply(config={"log.retention.hours": 48})
-        assert demo.await_ready()["image"] == image("broker")
-        [container] = demo.objects("statefulsets")[0]["spec"]["template"]["spec"]["containers"]
-        assert container["image"] == image("broker")
-    finally:
-        operator.install()
-    assert demo.lives() == lives
-
-
 @pytest.mark.parametrize("program", ["broker", "operator"])
 def test_an_image_is_small_and_not_root(program):
     inspected = json.loads(run("buildah", "inspect", "--type=image", image(program)))

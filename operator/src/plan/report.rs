@@ -16,6 +16,8 @@ pub struct Report {
     pub not_ready: Option<Finding>,
     /// What is under way, and needs nobody's help.
     pub progressing: Option<Finding>,
+    /// What would be under way, and why it is not.
+    pub held_up: Option<Finding>,
     /// What is wrong with the brokers or their partitions.
     pub degraded: Option<Finding>,
     /// The spec asks for it, and no pod is left.
@@ -104,6 +106,7 @@ fn assess_brokers(observed: &Observed, applied: &Applied, work: Work) -> Report 
     let under_replicated = under_replicated.filter(|_| image.is_some_and(|image| image.admitted.is_none()));
     let faults = unwritable.clone().or(unplanned).or(under_replicated);
 
+    let held_up = if let Some(Obstacle::Blocked(finding)) = &work.activity { Some(finding.clone()) } else { None };
     let (activity, progressing) = match work.activity {
         Some(Obstacle::Blocked(finding)) => (Some(finding), None),
         Some(Obstacle::Waiting(finding)) if !starting || finding.reason == "AddressPending" => {
@@ -116,6 +119,7 @@ fn assess_brokers(observed: &Observed, applied: &Applied, work: Work) -> Report 
         not_ready: stuck.clone().or(activity).or(waiting).or(unwritable),
         progressing: progressing.filter(|_| stuck.is_none()),
         degraded: stuck.or(faults.filter(|_| !starting)),
+        held_up,
         updated_replicas: work.updated_replicas,
         partitions_to_move: work.partitions_to_move,
         ..Report::default()
