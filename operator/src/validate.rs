@@ -179,7 +179,10 @@ mod tests {
 
     #[test]
     fn a_refusal_names_the_field() {
-        let outside = |field: &str, value: Value| json!({"listeners": [{"name": "out", "port": 9094, "type": "LoadBalancer", field: value}]});
+        let outside = |field: &str, value: Value| {
+            let listener = json!({"name": "out", "port": 9094, "type": "LoadBalancer", field: value});
+            json!({"listeners": [listener]})
+        };
         for (spec, expected) in [
             (
                 outside("brokers", json!([{"id": 0, "nodePort": 30001}, {"id": 1, "nodePort": 30001}])),

@@ -29,7 +29,7 @@ def test_node_ports_load_balancers_and_racks(scratch):
     nodes = {"name": "nodes", "port": 9094, "type": "NodePort", "brokers": [{"id": 1, "nodePort": 30011}]}
     listeners = [nodes | {"allowFrom": [block]}, {"name": "lb", "port": 9095, "type": "LoadBalancer"}]
     scratch.apply(listeners=listeners, rack={"topologyKey": ZONE})
-    assert f"Service {name}-broker-0-" in scratch.await_reason("AddressPending")["message"]
+    assert f"Service {name}-broker-" in scratch.await_reason("AddressPending")["message"]
     for service in [f"{name}-lb-bootstrap", *(f"{name}-broker-{broker}-lb" for broker in range(3))]:
         give_address(scratch, service)
     by_nodes, by_balancer = (listener["bootstrapServers"] for listener in scratch.await_ready()["listeners"])

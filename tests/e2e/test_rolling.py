@@ -51,6 +51,7 @@ def test_an_upgrade_a_bad_image_and_a_rollback(operator, demo, traffic):
 
 def test_a_blocked_restart_says_why_and_is_done_once(demo, traffic):
     demo.apply(minInsyncReplicas=2)
+    demo.await_ready()
     create_topic(traffic.bootstrap(demo), "one-replica", 3, 1)
     eventually("the budget to open", lambda: may_evict(demo, 1))
     with traffic.ledger(demo) as ledger, one_down_at_a_time(demo):

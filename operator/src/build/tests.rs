@@ -17,7 +17,11 @@ fn every_field() -> Value {
             "port": 9094,
             "type": "LoadBalancer",
             "allowFrom": [{"ipBlock": {"cidr": "192.0.2.0/24"}}],
-            "service": {"annotations": {"a": "all", "b": "all"}, "loadBalancerClass": "nlb", "externalTrafficPolicy": "Local"},
+            "service": {
+                "annotations": {"a": "all", "b": "all"},
+                "loadBalancerClass": "nlb",
+                "externalTrafficPolicy": "Local",
+            },
             "bootstrap": {"nodePort": 32000},
             "brokers": [{"id": 1, "nodePort": 32001, "annotations": {"b": "own"}}],
         }],

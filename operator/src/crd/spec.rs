@@ -16,8 +16,8 @@ use super::{KafkaClusterStatus, Listener, Quantity};
 
 pub const MAX_REPLICAS: u32 = 100;
 
-/// The cluster that is wanted. A change of image, resources, pod, rack, the listeners' names or ports, or a setting that
-/// brokers read as they start, restarts them one at a time. So does a new value of the annotation taffrail.io/restart.
+/// The cluster that is wanted. A change of image, resources, pod, rack, the listeners' names or ports, or a setting
+/// that brokers read at start, restarts them one at a time. So does a new value of the annotation taffrail.io/restart.
 #[derive(Clone, Debug, CustomResource, Deserialize, JsonSchema, Serialize)]
 #[kube(
     group = "taffrail.io",

@@ -65,11 +65,7 @@ impl Brokers<'_> {
             }
             (_, Some((id, task))) => Some(self.disrupt(image, id, task, &mut decision)),
             (_, None) => {
-                let all_ready = (0..self.applied.brokers()).all(|id| self.is_ready(id));
-                let may_go = |id: u32| proposals::admit(image, id as BrokerId, Disruption::Restart).is_ok();
-                if all_ready && (0..self.applied.brokers()).all(may_go) {
-                    decision.budget = Budget::Open;
-                }
+                self.open_budget_if_all_may_go(image, &mut decision);
                 // They are on their way out, or serve nothing and are replaced above.
                 let outdated =
                     self.pods().any(|(id, pod)| id < self.applied.settings.replicas && self.is_outdated(id, pod));
@@ -163,7 +159,7 @@ impl Brokers<'_> {
             steps.extend(discard);
             // Its node may never confirm that it has stopped. If it does run on, its epoch is stale (rule 14).
             let why = "its broker is fenced, and its volume is being replaced".to_owned();
-            steps.extend(in_the_way.then(|| Step::Delete { kind: Kind::Pod, name, how: Removal::AtOnce, why }));
+            steps.extend(in_the_way.then_some(Step::Delete { kind: Kind::Pod, name, how: Removal::AtOnce, why }));
             activity.get_or_insert(self.waiting(task, format!("Giving broker {id} a blank volume")));
         }
         activity
@@ -223,16 +219,10 @@ impl Brokers<'_> {
             Task::Replace(Consent::EvenIfDataIsLost) => (Disruption::Restart, "ReplaceBlocked", "replaced"),
             Task::Remove => (Disruption::Removal, "ScalingIn", "removed"),
         };
-        let held = self.data_at_risk(image, id, task);
-        if let Some(obstacle) =
-            held.or(self.sites.faults.get(&id).filter(|_| task == Task::Restart && self.is_ready(id)).cloned())
-        {
+        let lacks_site = self.sites.faults.get(&id).filter(|_| task == Task::Restart && self.is_ready(id));
+        if let Some(obstacle) = self.data_at_risk(image, id, task).or(lacks_site.cloned()) {
             // Nothing is wrong with the brokers, and this may last.
-            let may_go =
-                |id: u32| self.is_ready(id) && proposals::admit(image, id as BrokerId, Disruption::Restart).is_ok();
-            if (0..self.applied.brokers()).all(may_go) {
-                decision.budget = Budget::Open;
-            }
+            self.open_budget_if_all_may_go(image, decision);
             return obstacle;
         }
         let refusal = proposals::admit(image, id as BrokerId, disruption).err().map(|refusal| refusal.message);
@@ -263,6 +253,13 @@ impl Brokers<'_> {
             decision.budget = Budget::Closed { except: None };
         }
         self.waiting(task, format!("{name} is being {verb}"))
+    }
+
+    fn open_budget_if_all_may_go(&self, image: &Image, decision: &mut Decision) {
+        let may_go = |id| self.is_ready(id) && proposals::admit(image, id as BrokerId, Disruption::Restart).is_ok();
+        if (0..self.applied.brokers()).all(may_go) {
+            decision.budget = Budget::Open;
+        }
     }
 
     /// The image learns of a drained pod only once its broker has begun to stop.

@@ -47,7 +47,11 @@ pub(super) fn moves(image: &Image, applied: &Applied, sites: &Sites) -> Moves {
         let wanted = sites.known.get(&id.unsigned_abs()).and_then(|site| site.rack.clone());
         image.is_active(id) && rack != wanted
     };
-    let progress = format!("Partitions left to move: {partitions}");
+    let mut progress = format!("Partitions left to move: {partitions}");
+    if let Some((id, _)) = image.partitions().find(|(_, state)| state.reassignment.is_some() && state.leader.is_none())
+    {
+        progress += &format!(". {} has no leader to copy from", image.partition_name(id));
+    }
     match proposals::rebalance(image) {
         Err(refusal) if partitions > 0 || is_growing => note(reason, format!("{progress}. Waiting, because {refusal}")),
         Err(_) => {}

@@ -65,7 +65,8 @@ fn site_of(observed: &Observed, settings: &Settings, id: u32) -> Option<(Site, O
         site.complete = false;
         let service = observed.cluster.external_service(&listener.name, Some(id));
         let message = format!(
-            "Waiting for an address for Service {service}. If nothing gives it one, set spec.listeners[{}].brokers[].host",
+            "Waiting for an address for Service {service}. \
+             If nothing gives it one, set spec.listeners[{}].brokers[].host",
             listener.name
         );
         fault.get_or_insert(Obstacle::Waiting(Finding::new("AddressPending", message)));

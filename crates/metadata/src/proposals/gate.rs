@@ -49,13 +49,11 @@ pub fn release(image: &Image, broker: BrokerId) -> Proposed {
     if !image.is_active(broker) {
         return Err(closed(format!("broker {broker} is not running")));
     }
-    refuse_any(image, &format!("broker {broker} is not in sync for"), |partition, _| {
-        partition.replicas.contains(&broker) && !partition.isr.contains(&broker) && !is_arriving(partition, broker)
-    })?;
+    refuse_any(image, &format!("broker {broker} is not in sync for"), |partition, _| lags(partition, broker))?;
     if image.flag("auto.leader.rebalance.enable") {
         refuse_any(image, &format!("broker {broker} has yet to lead"), |partition, _| {
             let is_preferred = partition.reassignment.is_none() && partition.preferred_leader() == Some(broker);
-            is_preferred && partition.leader != Some(broker)
+            is_preferred && partition.leader.is_some_and(|leader| leader != broker)
         })?;
     }
     Ok(vec![Record::Admit { broker: None }])
@@ -80,10 +78,7 @@ pub fn check_volume_is_spare(image: &Image, broker: BrokerId) -> Result<(), Refu
 
 /// Whether `broker` has joined every ISR that a leader could take it into.
 pub fn has_caught_up(image: &Image, broker: BrokerId) -> bool {
-    image.partitions().all(|(_, partition)| {
-        let is_due = partition.leader.is_some() && partition.replicas.contains(&broker);
-        !is_due || partition.isr.contains(&broker) || is_arriving(partition, broker)
-    })
+    image.partitions().all(|(_, partition)| !lags(partition, broker))
 }
 
 fn check_others_serve(image: &Image, broker: BrokerId) -> Result<(), Refusal> {
@@ -110,9 +105,11 @@ fn others_in_sync(partition: &Partition, broker: BrokerId) -> usize {
     partition.isr.iter().filter(|id| **id != broker).count()
 }
 
-/// A replica that a move adds may be hours from its ISR, and nothing counts on it yet.
-fn is_arriving(partition: &Partition, broker: BrokerId) -> bool {
-    partition.reassignment.as_ref().is_some_and(|moving| !moving.origin.contains(&broker))
+/// Not without a leader to catch up with. Nor while a move adds it: that may take hours, and nothing counts on it.
+fn lags(partition: &Partition, broker: BrokerId) -> bool {
+    let is_arriving = partition.reassignment.as_ref().is_some_and(|moving| !moving.origin.contains(&broker));
+    let is_due = partition.leader.is_some() && partition.replicas.contains(&broker) && !is_arriving;
+    is_due && !partition.isr.contains(&broker)
 }
 
 /// `is_in_the_way` also gets the topic's configured min ISR. The partitions' names follow `complaint`.

@@ -79,9 +79,15 @@ fn a_replica_that_is_being_added_is_not_waited_for() {
 
 #[test]
 fn the_only_copy_is_not_replaced() {
-    let cluster = Cluster::with_partition(&[0]);
+    let mut cluster = Cluster::with_partition(&[0]);
     let answer = |broker| said(proposals::admit(&cluster.image, broker, Disruption::Replacement));
     assert_eq!([answer(0), answer(1)], ["no broker but 0 is in sync for t-0", ""]);
+
+    // Given up all the same, it leaves a partition that must not hold the gate for ever.
+    admit(&mut cluster, 0, Disruption::Restart);
+    cluster.restart(0, Restart::Wiped);
+    assert_eq!(cluster.state().leader, None);
+    cluster.run(|image| proposals::release(image, 0)).unwrap();
 }
 
 #[test]

@@ -41,7 +41,8 @@ fn forbid_nodes(observed: &mut Observed) {
 #[test]
 fn addresses() {
     let (node_port, balancer) = (json!({"type": "NodePort"}), json!({"type": "LoadBalancer"}));
-    let given = json!({"type": "NodePort", "bootstrap": {"host": "k"}, "brokers": [{"id": 0, "host": "2001:db8::1", "port": 1}]});
+    let broker = json!({"id": 0, "host": "2001:db8::1", "port": 1});
+    let given = json!({"type": "NodePort", "bootstrap": {"host": "k"}, "brokers": [broker]});
     for (observed, advertised, bootstrap) in [
         (exposed(node_port.clone()), "192.0.2.1:30001", "192.0.2.1:30000"),
         (with(exposed(node_port), forbid_nodes), "10.0.0.1:30001", "10.0.0.1:30000"),

@@ -44,6 +44,11 @@ fn scaling_in() {
     assert_eq!(pods, [4, 4, 4, 4, 3, 3]);
     let dead = with(moving.clone(), |o| crash(o, 1));
     assert_eq!(pods_wanted(&after_pass(dead.clone())), 4, "a move that cannot end removes nothing");
+    let only_copy = with(edited(running(json!({"replicas": 4})), json!({})), |o| {
+        topic(o, &[3]);
+        crash(o, 3);
+    });
+    assert_eq!(message(&after_pass(only_copy)), "Partitions left to move: 1. t-0 has no leader to copy from");
     check([
         ("empties the broker", four_to_three(), "apply, declare 3 {}, Rebalance", "ScalingIn"),
         ("waits for as long as that takes", moving.clone(), "apply", "ScalingIn"),
