@@ -48,8 +48,8 @@ spec:
           spec:
             default: {}
             description: |-
-              The cluster that is wanted. A change of image, resources, pod, rack, the listeners' names or ports, or a setting that
-              brokers read as they start, restarts them one at a time. So does a new value of the annotation taffrail.io/restart.
+              The cluster that is wanted. A change of image, resources, pod, rack, the listeners' names or ports, or a setting
+              that brokers read at start, restarts them one at a time. So does a new value of the annotation taffrail.io/restart.
             properties:
               config:
                 additionalProperties:
