@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use kube::api::{ApiResource, DynamicObject, PartialObjectMeta};
+use kube::api::{ApiResource, DynamicObject};
 use kube::{Api, Client};
 
 use crate::crd::KafkaCluster;
@@ -10,7 +10,7 @@ use crate::crd::KafkaCluster;
 const DEADLINE: Duration = Duration::from_secs(15);
 
 /// Any object, of which the API server sends only the metadata.
-pub type MetadataOnly = PartialObjectMeta<DynamicObject>;
+pub type MetadataOnly = crate::lean::LeanMetadata;
 
 #[derive(Debug, thiserror::Error)]
 #[error("cannot {action}: {cause}")]

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use kube::api::{DeleteParams, Patch, PatchParams, PostParams, Preconditions};
-use kube::{Client, ResourceExt};
+use kube::{Api, Client, ResourceExt};
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
@@ -13,6 +13,7 @@ use crate::crd::{KafkaClusterStatus, Quantity};
 use crate::events::Events;
 use crate::head::{self, Proposal};
 use crate::kind::Kind;
+use crate::lean::LeanObject;
 use crate::names::OPERATOR;
 use crate::observe::Observed;
 use crate::plan::{Removal, Step};
@@ -156,7 +157,7 @@ impl Writer<'_> {
             "status": status,
         }));
         self.metrics.count_write("KafkaCluster");
-        let api = api::objects(self.client, &cluster.namespace, &resource);
+        let api = Api::<LeanObject>::namespaced_with(self.client.clone(), &cluster.namespace, &resource);
         call("write status", api.patch_status(&cluster.name, &PatchParams::apply(OPERATOR).force(), &patch)).await?;
         Ok(())
     }

@@ -107,6 +107,10 @@ def test_a_malformed_resource_does_not_stop_the_others(demo, scratch):
         ({"resources": {"limits": {"memory": {"not": "a quantity"}}}}, "spec.resources.limits.memory"),
         ({"config": {"log.retention.huors": 1}}, 'spec.config: unknown setting "log.retention.huors"'),
         ({"config": {"listeners": "plain://:1"}}, "spec.config: listeners is set by the operator"),
+        (
+            {"config": {"num.partitions": json.loads('{"a":' * 150 + "1" + "}" * 150)}},
+            "num.partitions must be a string",
+        ),
     ]:
         scratch.apply(**spec)
         assert words in scratch.await_reason("InvalidSpec")["message"]

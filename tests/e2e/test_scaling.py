@@ -2,10 +2,12 @@
 
 from collections import Counter
 
+import pytest
 from confluent_kafka import Consumer, Producer, TopicPartition
 from confluent_kafka.admin import AdminClient
-from kube import DEADLINE_S, eventually
-from operations import assert_intact, await_message, create_topic, patch
+from kube import DEADLINE_S, eventually, repository
+from ledger import Ledger
+from operations import assert_intact, await_message, create_topic, patch, uids
 from traffic import partitions
 
 
@@ -81,3 +83,31 @@ def test_internal_topics_grow_with_a_cluster_of_one(scratch, traffic):
     assert_intact(ledger)
     with Consumer(group) as consumer:
         assert consumer.committed([TopicPartition(ledger.topic, 0)], DEADLINE_S)[0].offset == 7
+
+
+@pytest.mark.drill
+def test_a_removed_broker_returns_on_its_kept_volume_and_a_dead_one_is_removed(scratch, traffic):
+    scratch.apply(replicas=4)
+    scratch.await_ready()
+    claims = uids(scratch, "pvc")
+    create_topic(traffic.bootstrap(scratch), "wide", 8, 3)
+    with Ledger(traffic.bootstrap(scratch), "wide", 8) as ledger:
+        for replicas, layout in (3, [8] * 3), (4, [6] * 4):
+            ledger.await_progress(100)
+            scale(scratch, replicas)
+            scratch.await_ready()
+            await_layout(ledger.bootstrap, "wide", layout)
+        assert uids(scratch, "pvc") == claims
+
+        scratch.apply(replicas=4, image=f"{repository('broker')}:mistyped")
+        assert f"{scratch.name}-3" in scratch.await_reason("ImagePullFailed")["message"]
+        scratch.namespace.kubectl("create", "quota", "no-pods", "--hard=pods=0")
+        try:
+            eventually("the quota", lambda: scratch.namespace.get("quota", "no-pods").get("status"))
+            scratch.apply(replicas=3)
+            scratch.await_ready()
+        finally:
+            scratch.namespace.kubectl("delete", "quota", "no-pods")
+        await_layout(ledger.bootstrap, "wide", [8] * 3)
+        ledger.await_progress()
+    assert_intact(ledger)

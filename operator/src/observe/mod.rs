@@ -19,6 +19,7 @@ use crate::applied::Applied;
 use crate::crd::{KafkaClusterStatus, Listener, MAX_REPLICAS};
 use crate::head;
 use crate::kind::Kind;
+use crate::lean::LeanObject;
 use crate::names::{Cluster, RESTART_ANNOTATION};
 
 /// The kinds of which a cluster has one for each broker. The others are read by name.
@@ -26,8 +27,7 @@ const LISTED: [Kind; 4] = [Kind::Service, Kind::Lease, Kind::Pod, Kind::Persiste
 
 /// `None` if the KafkaCluster is gone or going.
 pub async fn observe(client: &Client, namespace: &str, name: &str) -> Result<Option<Observed>, ApiError> {
-    let clusters = api::objects(client, namespace, &api::cluster_resource());
-    let resource = call("read the KafkaCluster", clusters.get_opt(name)).await?;
+    let resource = call("read the KafkaCluster", read_cluster(client, namespace, name)).await?;
     let Some(resource) = resource.filter(|resource| resource.metadata.deletion_timestamp.is_none()) else {
         return Ok(None);
     };
@@ -98,6 +98,19 @@ pub async fn observe(client: &Client, namespace: &str, name: &str) -> Result<Opt
     observed.reclaim_policies =
         cluster_scoped(client, ApiResource::erase::<PersistentVolume>(&()), volumes, policy).await?;
     Ok(Some(observed))
+}
+
+/// Only a value that is invalid anyway can be nested too deeply to parse. Cut short, it still gets its refusal.
+async fn read_cluster(client: &Client, namespace: &str, name: &str) -> kube::Result<Option<DynamicObject>> {
+    let resource = api::cluster_resource();
+    match api::objects(client, namespace, &resource).get_opt(name).await {
+        Err(kube::Error::SerdeError(_)) => {
+            let lean = Api::<LeanObject>::namespaced_with(client.clone(), namespace, &resource).get_opt(name).await?;
+            let data = |lean: &LeanObject| json!({"spec": lean.spec, "status": lean.status});
+            Ok(lean.map(|lean| DynamicObject { types: None, data: data(&lean), metadata: lean.metadata }))
+        }
+        whole => whole,
+    }
 }
 
 /// The chart can be installed without the right to read these, which must not stop a pass.
