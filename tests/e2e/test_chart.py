@@ -6,6 +6,7 @@ import subprocess
 
 import pytest
 from kube import CHART, Cluster, CommandError, Namespace, eventually, image, read, run
+from topics import Topic
 
 
 def render(*values, flags=()):
@@ -149,6 +150,11 @@ def test_by_default_it_serves_all_namespaces(operator, demo):
     assert may(elsewhere, ours, "create statefulsets")
     assert not may(elsewhere, ours, "list secrets")
     assert_renewals_are_protected(operator, demo)
+    topic = Topic(demo, "anywhere")
+    topic.apply(deletionPolicy="Delete")
+    topic.await_ready()
+    topic.delete()
+    topic.await_event("TopicDeleted")
 
 
 @pytest.mark.alone

@@ -8,7 +8,7 @@ import pytest
 from audit import Writes
 from confluent_kafka.admin import AdminClient
 from kube import eventually
-from topics import Topic, apply_all, await_all_ready
+from topics import Topic, await_all_ready, create_all
 
 TOPICS = 1000
 TARGET_MIB = 50
@@ -16,11 +16,10 @@ TARGET_MIB = 50
 IDLE_S = 70
 
 
-def apply_topics(cluster, count):
+def create_topics(cluster, count):
     config = {"retention.ms": 86400000, "cleanup.policy": "delete"}
     topics = (Topic(cluster, f"topic-{number:04}") for number in range(count))
-    apply_all(cluster, (topic.manifest(partitions=1, replicationFactor=3, config=config) for topic in topics))
-    await_all_ready(cluster, count)
+    create_all(cluster, (topic.manifest(partitions=1, replicationFactor=3, config=config) for topic in topics))
 
 
 def poke(operator, cluster):
@@ -34,7 +33,8 @@ def poke(operator, cluster):
 @pytest.mark.audited
 def test_an_idle_operator_writes_nothing_but_its_lease(operator, demo):
     busy = Writes(operator)
-    apply_topics(demo, 5)
+    create_topics(demo, 5)
+    await_all_ready(demo, 5)
     # These two stay at fault, which is no reason to write either.
     stuck = {"InvalidSpec": {"replicationFactor": 4}, "Conflict": {"topicName": "topic-0000"}}
     for reason, spec in stuck.items():
@@ -74,15 +74,19 @@ def memory_mib(operator):
 @pytest.mark.sandbox
 def test_a_thousand_topics(operator, demo, traffic):
     memory = {"no KafkaTopics": memory_mib(operator)}
+    # kubectl creates them more slowly than the operator serves them, so they wait for it.
+    operator.install("replicas=0")
+    create_topics(demo, TOPICS)
     creating, started = Writes(operator), time.monotonic()
-    apply_topics(demo, TOPICS)
+    operator.install()
+    await_all_ready(demo, TOPICS)
     seconds = time.monotonic() - started
     swaps = creating.so_far()["update", "kafkametadata", demo.namespace.name, demo.name]
     statuses = sum(count for write, count in creating.so_far().items() if write.resource == "kafkatopics")
     admin = AdminClient({"bootstrap.servers": traffic.bootstrap(demo)})
     eventually("clients to see them", lambda: len(admin.list_topics(timeout=60).topics) >= TOPICS, 1)
     demo.await_ready()
-    eventually("one snapshot to be left", lambda: len(demo.objects("kafkametadata.taffrail.io")) <= 2)
+    eventually("only the head and one chunk", lambda: len(demo.objects("kafkametadata.taffrail.io")) <= 2)
     poke(operator, demo)
 
     idle = Writes(operator)
@@ -95,9 +99,7 @@ def test_a_thousand_topics(operator, demo, traffic):
     poke(operator, demo)
     memory["after a restart"] = memory_mib(operator)
 
-    print(
-        f"\n{TOPICS} KafkaTopics were ready {seconds:.1f} s after kubectl started: {swaps} swaps, {statuses} statuses"
-    )
+    print(f"\n{TOPICS} KafkaTopics were ready {seconds:.1f} s after helm started: {swaps} swaps, {statuses} statuses")
     for moment, (now, peak) in memory.items():
         print(f"Resident memory, {moment}: {now:.1f} MiB, at its peak {peak:.1f} MiB (target: under {TARGET_MIB})")
     renewals = written.pop(idle.renewal)
