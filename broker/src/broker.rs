@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use taffrail_access::Vault;
+use taffrail_access::{Meters, Vault};
 use taffrail_metadata::proposals::Actor;
 use taffrail_store::Metadata;
 use tokio::sync::{Notify, Semaphore, watch};
@@ -33,6 +33,7 @@ pub struct Broker {
     pub admission: Arc<Admission>,
     pub memory: Arc<Memory>,
     pub vault: Vault,
+    pub meters: parking_lot::Mutex<Meters>,
     pub metrics: Metrics,
     /// Set while neither the store nor any peer can be heard (rule 12).
     pub isolated: watch::Sender<bool>,

@@ -155,6 +155,7 @@ impl Node {
             metadata,
             peers: Peers::new(plan.secret)?,
             vault,
+            meters: Default::default(),
             admission: Arc::new(net::Admission::new(plan.settings.connections.clone())),
             memory: Arc::new(net::Memory::new(plan.settings.client_memory_bytes)),
             groups: Default::default(),

@@ -1,12 +1,14 @@
 //! The settings of one broker process, from a file and from flags.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io::Read;
 use std::path::Path;
 use std::str::FromStr;
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context as _, Result, bail, ensure};
+use taffrail_access::Policy;
 use taffrail_metadata::config::{Configs, LISTENER_SETTINGS, find_broker_setting, list_items};
 use taffrail_metadata::{BrokerId, Endpoint};
 
@@ -30,6 +32,8 @@ pub struct Settings {
     pub login_timeout: Duration,
     pub failed_login_delay: Duration,
     pub peer_protocol: Protocol,
+    /// `None` without an authorizer.
+    pub policy: Option<Arc<Policy>>,
     pub max_idle: Duration,
     pub fetch_session_slots: usize,
     pub network_threads: usize,
@@ -64,6 +68,7 @@ impl Settings {
             login_timeout: Duration::from_millis(value(&given, "connection.login.timeout.ms")?),
             failed_login_delay: Duration::from_millis(value(&given, "connection.failed.authentication.delay.ms")?),
             peer_protocol: value(&given, "security.inter.broker.protocol")?,
+            policy: policy(&given)?,
             for_listeners,
             max_idle: Duration::from_millis(value(&given, "connections.max.idle.ms")?),
             fetch_session_slots: value(&given, "max.incremental.fetch.session.cache.slots")?,
@@ -103,6 +108,16 @@ impl Settings {
         ensure!(distinct.len() == listeners.len(), "{setting} has two listeners of one name");
         Ok(listeners)
     }
+}
+
+fn policy(given: &Configs) -> Result<Option<Arc<Policy>>> {
+    let listed = given.get("super.users").map_or("", String::as_str).split(';').map(str::trim);
+    let super_users: BTreeSet<String> = listed.filter(|name| !name.is_empty()).map(Into::into).collect();
+    if let Some(bare) = super_users.iter().find(|name| !name.starts_with("User:")) {
+        bail!("super.users: {bare:?} does not begin with User:");
+    }
+    let policy = Policy { super_users, is_open_by_default: value(given, "allow.everyone.if.no.acl.found")? };
+    Ok(given.contains_key("authorizer.class.name").then(|| policy.into()))
 }
 
 fn value<T: FromStr>(given: &Configs, name: &str) -> Result<T> {

@@ -1,10 +1,11 @@
-use taffrail_metadata::OFFSETS_TOPIC;
+use taffrail_access::Resource;
+use taffrail_metadata::{OFFSETS_TOPIC, Operation};
 use taffrail_protocol::ErrorCode;
 use taffrail_protocol::messages::add_offsets_to_txn::{AddOffsetsToTxnRequest, AddOffsetsToTxnResponse};
 use taffrail_txn::{Action, Producer, Protocol};
 
 use super::find_coordinator::ensure_topic;
-use super::{Call, Serve};
+use super::{Call, Guard, Screened, Serve};
 use crate::group;
 
 const FIRST_FENCED_VERSION: i16 = 2;
@@ -20,6 +21,14 @@ async fn add(request: AddOffsetsToTxnRequest, call: &Call) -> Result<(), ErrorCo
 }
 
 impl Serve for AddOffsetsToTxnRequest {
+    fn screen(&mut self, guard: &Guard, _: &Call) -> Screened<AddOffsetsToTxnResponse> {
+        let id = guard.check(Operation::Write, Resource::TransactionalId(&self.transactional_id));
+        match id.and_then(|()| guard.check(Operation::Read, Resource::Group(&self.group_id))) {
+            Ok(()) => Screened::Pass,
+            Err(error_code) => Screened::Refuse(AddOffsetsToTxnResponse { error_code, ..Default::default() }),
+        }
+    }
+
     async fn serve(self, call: Call) -> AddOffsetsToTxnResponse {
         let error = add(self, &call).await.err().unwrap_or_default();
         AddOffsetsToTxnResponse { error_code: call.fenced_since(FIRST_FENCED_VERSION, error), ..Default::default() }

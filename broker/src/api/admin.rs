@@ -32,6 +32,11 @@ impl Failure {
         Self { code, message: if kept < message.len() { format!("{}...", &message[..kept]) } else { message } }
     }
 
+    /// From one of the codes for a missing right.
+    pub fn denied(code: ErrorCode) -> Self {
+        Self::new(code, "no ACL allows this")
+    }
+
     pub fn invalid(message: impl Into<String>) -> Self {
         Self::new(ErrorCode::INVALID_REQUEST, message)
     }

@@ -1,12 +1,12 @@
-use taffrail_metadata::Image;
 use taffrail_metadata::proposals::{self, ConfigEdit};
+use taffrail_metadata::{Image, Operation};
 use taffrail_protocol::messages::alter_configs::{
     AlterConfigsRequest, AlterConfigsResourceResponse, AlterConfigsResponse,
 };
 
 use super::admin::{Failure, Mode, change_each, error_of, repeated, timeout};
 use super::describe_configs::Resource;
-use super::{Call, Serve};
+use super::{Call, Guard, Screened, Serve};
 
 /// One resource's part of a request, of this API or the incremental one.
 pub(super) struct Alteration<'a> {
@@ -22,7 +22,7 @@ pub(super) async fn alter(call: &Call, alterations: Vec<Alteration<'_>>, mode: M
         if twice || repeated(each.config_names.iter()).contains(&true) {
             return Err(Failure::invalid("the request names a resource, or one of its configs, more than once"));
         }
-        Ok((Resource::parse(each.resource_type, each.resource_name)?, each.edits?))
+        Ok((Resource::parse(each.resource_type, each.resource_name, Operation::AlterConfigs, call)?, each.edits?))
     });
     let propose = |image: &Image, (resource, edits): &(Resource, Vec<ConfigEdit>)| match resource {
         Resource::Topic(name) => proposals::alter_topic_configs(image, name, edits),
@@ -33,6 +33,11 @@ pub(super) async fn alter(call: &Call, alterations: Vec<Alteration<'_>>, mode: M
 
 impl Serve for AlterConfigsRequest {
     const HOLDS_BACK_WRITES: bool = true;
+
+    /// Each resource is checked as it is parsed.
+    fn screen(&mut self, _: &Guard, _: &Call) -> Screened<AlterConfigsResponse> {
+        Screened::Pass
+    }
 
     async fn serve(self, call: Call) -> AlterConfigsResponse {
         let alterations = self.resources.iter().map(|resource| {

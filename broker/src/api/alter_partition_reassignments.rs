@@ -1,13 +1,14 @@
 use std::sync::Arc;
 
-use taffrail_metadata::{BrokerList, Image, Reason, proposals};
+use taffrail_access::Resource;
+use taffrail_metadata::{BrokerList, Image, Operation, Reason, proposals};
 use taffrail_protocol::messages::alter_partition_reassignments::{
     AlterPartitionReassignmentsRequest, AlterPartitionReassignmentsResponse, ReassignablePartitionResponse,
     ReassignableTopicResponse,
 };
 
 use super::admin::{Mode, change_each, error_of, partition_id, timeout};
-use super::{Call, Serve};
+use super::{Call, Guard, Screened, Serve};
 
 struct Move {
     topic: Arc<str>,
@@ -17,6 +18,13 @@ struct Move {
 }
 
 impl Serve for AlterPartitionReassignmentsRequest {
+    fn screen(&mut self, guard: &Guard, _: &Call) -> Screened<AlterPartitionReassignmentsResponse> {
+        guard.require(Operation::Alter, Resource::Cluster, |error_code| AlterPartitionReassignmentsResponse {
+            error_code,
+            ..Default::default()
+        })
+    }
+
     async fn serve(self, call: Call) -> AlterPartitionReassignmentsResponse {
         let items = self.topics.iter().flat_map(|topic| {
             let name: Arc<str> = topic.name.as_str().into();

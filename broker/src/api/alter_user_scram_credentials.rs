@@ -1,7 +1,8 @@
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
+use taffrail_access::Resource;
 use taffrail_access::{Credential, Vault};
-use taffrail_metadata::{Image, Scram, SealedCredential, proposals};
+use taffrail_metadata::{Image, Operation, Scram, SealedCredential, proposals};
 use taffrail_protocol::ErrorCode;
 use taffrail_protocol::messages::alter_user_scram_credentials::{
     AlterUserScramCredentialsRequest, AlterUserScramCredentialsResponse, AlterUserScramCredentialsResult,
@@ -10,7 +11,7 @@ use taffrail_protocol::messages::alter_user_scram_credentials::{
 
 use super::admin::{Failure, Mode, change_each, error_of, timeout};
 use super::describe_user_scram_credentials::code_of;
-use super::{Call, Serve};
+use super::{Call, Guard, Screened, Serve};
 
 /// One user's changes, which are made together or not at all. `None` deletes.
 type Changes = BTreeMap<Scram, Option<SealedCredential>>;
@@ -30,6 +31,19 @@ fn seal(vault: &Vault, upsertion: &ScramCredentialUpsertion) -> Result<(Scram, O
 }
 
 impl Serve for AlterUserScramCredentialsRequest {
+    fn screen(&mut self, guard: &Guard, _: &Call) -> Screened<AlterUserScramCredentialsResponse> {
+        guard.require(Operation::Alter, Resource::Cluster, |error_code| {
+            let users: BTreeSet<_> =
+                self.deletions.iter().map(|one| &one.name).chain(self.upsertions.iter().map(|one| &one.name)).collect();
+            let results = users.into_iter().map(|user| AlterUserScramCredentialsResult {
+                user: user.clone(),
+                error_code,
+                error_message: None,
+            });
+            AlterUserScramCredentialsResponse { results: results.collect(), ..Default::default() }
+        })
+    }
+
     async fn serve(self, call: Call) -> AlterUserScramCredentialsResponse {
         let deletions =
             self.deletions.iter().map(|one| (&one.name, scram_of(one.mechanism).map(|scram| (scram, None))));

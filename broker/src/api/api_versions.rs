@@ -5,7 +5,7 @@ use taffrail_protocol::messages::api_versions::{
 };
 
 use super::transactions::FEATURE;
-use super::{APIS, Call, Pending, Serve, encode};
+use super::{APIS, Call, Guard, Pending, Screened, Serve, encode};
 
 /// Older clients fail on a supported range that begins at 0, so Kafka leaves such features out for them.
 const FIRST_LEVEL_0_VERSION: i16 = 4;
@@ -30,6 +30,10 @@ pub(super) fn refuse(correlation_id: i32) -> Pending {
 }
 
 impl Serve for ApiVersionsRequest {
+    fn screen(&mut self, _: &Guard, _: &Call) -> Screened<ApiVersionsResponse> {
+        Screened::Pass
+    }
+
     async fn serve(self, call: Call) -> ApiVersionsResponse {
         let (name, level) = FEATURE;
         let supported = SupportedFeatureKey { name: name.into(), min_version: 0, max_version: level };

@@ -1,13 +1,24 @@
-use taffrail_metadata::{BrokerList, Image, proposals};
+use taffrail_metadata::{BrokerList, Image, Operation, proposals};
 use taffrail_protocol::messages::create_partitions::{
     CreatePartitionsRequest, CreatePartitionsResponse, CreatePartitionsTopic, CreatePartitionsTopicResult,
 };
 
 use super::admin::{Failure, Mode, change_each, error_of, repeated, timeout};
-use super::{Call, Serve};
+use super::guard::{TOPIC_DENIED, amend};
+use super::{Call, Guard, Screened, Serve};
 
 impl Serve for CreatePartitionsRequest {
     const HOLDS_BACK_WRITES: bool = true;
+
+    fn screen(&mut self, guard: &Guard, _: &Call) -> Screened<CreatePartitionsResponse> {
+        let denied = guard.take_denied(Operation::Alter, &mut self.topics, |topic| &topic.name).into_iter();
+        let denied = denied.map(|topic| CreatePartitionsTopicResult {
+            name: topic.name,
+            error_code: TOPIC_DENIED,
+            error_message: None,
+        });
+        amend(|response: &mut CreatePartitionsResponse, _| response.results.extend(denied))
+    }
 
     async fn serve(self, call: Call) -> CreatePartitionsResponse {
         let repeated = repeated(self.topics.iter().map(|topic| &topic.name));

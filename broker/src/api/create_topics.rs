@@ -1,6 +1,7 @@
+use taffrail_access::Resource;
 use taffrail_metadata::config::{Configs, TOPIC_SETTINGS};
 use taffrail_metadata::proposals::{self, Layout};
-use taffrail_metadata::{Image, TopicId, is_internal_topic, uuid_text};
+use taffrail_metadata::{Image, Operation, TopicId, is_internal_topic, uuid_text};
 use taffrail_protocol::ErrorCode;
 use taffrail_protocol::messages::create_topics::{
     CreatableTopic, CreatableTopicConfigs, CreatableTopicResult, CreateTopicsRequest, CreateTopicsResponse,
@@ -8,7 +9,8 @@ use taffrail_protocol::messages::create_topics::{
 
 use super::admin::{Failure, Mode, change_each, error_of, repeated, timeout};
 use super::describe_configs::source_code;
-use super::{Call, Serve};
+use super::guard::{TOPIC_DENIED, amend};
+use super::{Call, Guard, Screened, Serve};
 
 /// Each answer lists every config, so the response is far larger than the request.
 const MAX_TOPICS_PER_REQUEST: usize = 10_000;
@@ -70,6 +72,25 @@ fn describe(image: &Image, new: &NewTopic) -> CreatableTopicResult {
 
 impl Serve for CreateTopicsRequest {
     const HOLDS_BACK_WRITES: bool = true;
+
+    fn screen(&mut self, guard: &Guard, _: &Call) -> Screened<CreateTopicsResponse> {
+        let denied: Vec<_> = self.topics.extract_if(.., |topic| !guard.may_create(&topic.name)).collect();
+        amend(|response: &mut CreateTopicsResponse, guard| {
+            for topic in response.topics.iter_mut().filter(|topic| topic.error_code.is_ok()) {
+                if !guard.allows(Operation::DescribeConfigs, Resource::Topic(&topic.name)) {
+                    (topic.topic_config_error_code, topic.configs) = (TOPIC_DENIED, None);
+                    (topic.num_partitions, topic.replication_factor) = (-1, -1);
+                }
+            }
+            let refuse = |topic: CreatableTopic| CreatableTopicResult {
+                name: topic.name,
+                error_code: TOPIC_DENIED,
+                error_message: None,
+                ..Default::default()
+            };
+            response.topics.extend(denied.into_iter().map(refuse));
+        })
+    }
 
     async fn serve(self, call: Call) -> CreateTopicsResponse {
         let repeated = repeated(self.topics.iter().map(|topic| &topic.name));

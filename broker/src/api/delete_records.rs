@@ -1,17 +1,31 @@
-use taffrail_metadata::{PartitionId, TopicId, is_internal_topic};
+use taffrail_metadata::{Operation, PartitionId, TopicId, is_internal_topic};
 use taffrail_protocol::ErrorCode;
 use taffrail_protocol::messages::delete_records::{
     DeleteRecordsPartitionResult, DeleteRecordsRequest, DeleteRecordsResponse, DeleteRecordsTopicResult,
 };
 
 use super::admin::timeout;
-use super::{Call, Serve};
+use super::guard::{TOPIC_DENIED, amend};
+use super::{Call, Guard, Screened, Serve};
 use crate::replica::Trim;
 
 const HIGH_WATERMARK: i64 = -1;
 
 impl Serve for DeleteRecordsRequest {
     const HOLDS_BACK_WRITES: bool = true;
+
+    fn screen(&mut self, guard: &Guard, _: &Call) -> Screened<DeleteRecordsResponse> {
+        let denied =
+            guard.take_denied(Operation::Delete, &mut self.topics, |topic| &topic.name).into_iter().map(|topic| {
+                let partitions = topic.partitions.iter().map(|asked| DeleteRecordsPartitionResult {
+                    partition_index: asked.partition_index,
+                    low_watermark: -1,
+                    error_code: TOPIC_DENIED,
+                });
+                DeleteRecordsTopicResult { partitions: partitions.collect(), name: topic.name }
+            });
+        amend(|response: &mut DeleteRecordsResponse, _| response.topics.extend(denied))
+    }
 
     async fn serve(self, call: Call) -> DeleteRecordsResponse {
         let image = call.broker().hosted().image.clone();

@@ -2,14 +2,21 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use taffrail_metadata::{Image, Reason, TopicId, proposals};
+use taffrail_access::Resource;
+use taffrail_metadata::{Image, Operation, Reason, TopicId, proposals};
+use taffrail_protocol::ErrorCode;
 use taffrail_protocol::messages::delete_topics::{
     DeletableTopicResult, DeleteTopicState, DeleteTopicsRequest, DeleteTopicsResponse,
 };
 
 use super::admin::{Failure, Mode, change_each, error_of, repeated, timeout};
+use super::guard::amend;
 use super::lookup::TopicRef;
-use super::{Call, Serve};
+use super::{Call, Guard, Screened, Serve};
+
+fn named(name: String) -> DeleteTopicState {
+    DeleteTopicState { name: Some(name), ..Default::default() }
+}
 
 fn parse(topic: &DeleteTopicState) -> Result<TopicRef, Failure> {
     match (&topic.name, topic.topic_id.is_nil()) {
@@ -22,10 +29,31 @@ fn parse(topic: &DeleteTopicState) -> Result<TopicRef, Failure> {
 impl Serve for DeleteTopicsRequest {
     const HOLDS_BACK_WRITES: bool = true;
 
+    fn screen(&mut self, guard: &Guard, call: &Call) -> Screened<DeleteTopicsResponse> {
+        if guard.allows(Operation::Delete, Resource::Cluster) {
+            return Screened::Pass;
+        }
+        self.topics.extend(self.topic_names.drain(..).map(named));
+        let (image, mut denied) = (call.broker().metadata.image(), Vec::new());
+        self.topics.retain(|topic| {
+            // An id that is unknown here may be known by the time of the swap, and so must not get there.
+            let name = topic.name.as_ref().or_else(|| Some(&image.topics.get(&topic.topic_id)?.name));
+            let checked = name
+                .map_or(Err(ErrorCode::UNKNOWN_TOPIC_ID), |name| guard.check(Operation::Delete, Resource::Topic(name)));
+            let refuse = |error_code| DeletableTopicResult {
+                name: topic.name.clone(),
+                topic_id: topic.topic_id,
+                error_code,
+                error_message: None,
+            };
+            denied.extend(checked.err().map(refuse));
+            checked.is_ok()
+        });
+        amend(|response: &mut DeleteTopicsResponse, _| response.responses.extend(denied))
+    }
+
     async fn serve(self, call: Call) -> DeleteTopicsResponse {
-        let by_name =
-            self.topic_names.into_iter().map(|name| DeleteTopicState { name: Some(name), ..Default::default() });
-        let topics: Vec<DeleteTopicState> = by_name.chain(self.topics).collect();
+        let topics: Vec<DeleteTopicState> = self.topic_names.into_iter().map(named).chain(self.topics).collect();
         let repeated = repeated(topics.iter().map(|topic| (&topic.name, topic.topic_id)));
         let items = topics.iter().zip(repeated).map(|(topic, repeated)| match repeated {
             true => Err(Failure::invalid("the request names this topic more than once")),

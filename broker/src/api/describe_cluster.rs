@@ -1,16 +1,25 @@
+use taffrail_access::Resource;
 use taffrail_metadata::BrokerState;
 use taffrail_protocol::ErrorCode;
 use taffrail_protocol::messages::describe_cluster::{
     DescribeClusterBroker, DescribeClusterRequest, DescribeClusterResponse,
 };
 
+use super::guard::amend;
 use super::lookup::{CLUSTER_OPERATIONS, admin_broker, node};
-use super::{Call, Serve};
+use super::{Call, Guard, Screened, Serve};
 
 const BROKER_ENDPOINTS: i8 = 1;
 const CONTROLLER_ENDPOINTS: i8 = 2;
 
 impl Serve for DescribeClusterRequest {
+    /// Anybody may know the brokers.
+    fn screen(&mut self, _: &Guard, _: &Call) -> Screened<DescribeClusterResponse> {
+        amend(|response: &mut DescribeClusterResponse, guard| {
+            guard.narrow(&mut response.cluster_authorized_operations, Resource::Cluster)
+        })
+    }
+
     async fn serve(self, call: Call) -> DescribeClusterResponse {
         if self.endpoint_type != BROKER_ENDPOINTS {
             let error_code = match self.endpoint_type {

@@ -1,9 +1,10 @@
 use std::collections::BTreeSet;
 
+use taffrail_access::Resource as Guarded;
 use taffrail_metadata::config::{
     Kind, Scope, Setting, Source, Sourced, TOPIC_SETTINGS, broker_settings, find_broker_setting,
 };
-use taffrail_metadata::{BrokerId, Image, Topic, check_topic_name};
+use taffrail_metadata::{BrokerId, Image, Operation, Topic, check_topic_name};
 use taffrail_protocol::ErrorCode;
 use taffrail_protocol::messages::describe_configs::{
     DescribeConfigsRequest, DescribeConfigsResource, DescribeConfigsResourceResult, DescribeConfigsResponse,
@@ -11,7 +12,7 @@ use taffrail_protocol::messages::describe_configs::{
 };
 
 use super::admin::{Failure, error_of};
-use super::{Call, Serve};
+use super::{Call, Guard, Screened, Serve};
 
 pub(super) const TOPIC_RESOURCE: i8 = 2;
 pub(super) const BROKER_RESOURCE: i8 = 4;
@@ -26,7 +27,10 @@ pub(super) enum Resource {
 }
 
 impl Resource {
-    pub fn parse(kind: i8, name: &str) -> Result<Self, Failure> {
+    /// Fails also if the caller may not do `operation` to it.
+    pub fn parse(kind: i8, name: &str, operation: Operation, call: &Call) -> Result<Self, Failure> {
+        let guarded = if kind == TOPIC_RESOURCE { Guarded::Topic(name) } else { Guarded::Cluster };
+        call.check(operation, guarded).map_err(Failure::denied)?;
         match kind {
             TOPIC_RESOURCE => Ok(Self::Topic(name.to_owned())),
             BROKER_RESOURCE if name.is_empty() => Ok(Self::Broker(None)),
@@ -130,7 +134,8 @@ impl Describer<'_> {
         let (broker, image) = (self.call.broker(), self.image);
         let keys = asked.configuration_keys.as_deref().unwrap_or_default();
         let wanted = |setting: &&Setting| keys.is_empty() || keys.iter().any(|key| key == setting.name);
-        let resource = Resource::parse(asked.resource_type, &asked.resource_name)?;
+        let resource =
+            Resource::parse(asked.resource_type, &asked.resource_name, Operation::DescribeConfigs, self.call)?;
         if !described.insert(resource.clone()) {
             return Err(Failure::invalid("the request names this resource more than once"));
         }
@@ -162,6 +167,11 @@ impl Describer<'_> {
 }
 
 impl Serve for DescribeConfigsRequest {
+    /// Each resource is checked as it is parsed.
+    fn screen(&mut self, _: &Guard, _: &Call) -> Screened<DescribeConfigsResponse> {
+        Screened::Pass
+    }
+
     async fn serve(self, call: Call) -> DescribeConfigsResponse {
         let hosted = call.broker().hosted();
         let describer = Describer { request: &self, call: &call, image: &hosted.image };

@@ -1,14 +1,23 @@
 use std::collections::{BTreeMap, BTreeSet};
 
+use taffrail_access::Resource;
+use taffrail_metadata::Operation;
 use taffrail_protocol::ErrorCode;
 use taffrail_protocol::messages::describe_log_dirs::{
     DescribeLogDirsPartition, DescribeLogDirsRequest, DescribeLogDirsResponse, DescribeLogDirsResult,
     DescribeLogDirsTopic,
 };
 
-use super::{Call, Serve};
+use super::{Call, Guard, Screened, Serve};
 
 impl Serve for DescribeLogDirsRequest {
+    fn screen(&mut self, guard: &Guard, _: &Call) -> Screened<DescribeLogDirsResponse> {
+        guard.require(Operation::Describe, Resource::Cluster, |error_code| DescribeLogDirsResponse {
+            error_code,
+            ..Default::default()
+        })
+    }
+
     async fn serve(self, call: Call) -> DescribeLogDirsResponse {
         let hosted = call.broker().hosted();
         let asked = self.topics.map(|topics| {

@@ -1,12 +1,14 @@
 use std::collections::BTreeSet;
 
+use taffrail_metadata::Operation;
 use taffrail_protocol::ErrorCode;
 use taffrail_protocol::messages::describe_producers::{
     DescribeProducersRequest, DescribeProducersResponse, PartitionResponse, ProducerState, TopicResponse,
 };
 
+use super::guard::{TOPIC_DENIED, amend};
 use super::lookup::partition_named;
-use super::{Call, Serve};
+use super::{Call, Guard, Screened, Serve};
 
 async fn describe(call: &Call, topic: &str, index: i32) -> Result<Vec<ProducerState>, ErrorCode> {
     let hosted = call.broker().hosted();
@@ -25,6 +27,15 @@ async fn describe(call: &Call, topic: &str, index: i32) -> Result<Vec<ProducerSt
 }
 
 impl Serve for DescribeProducersRequest {
+    fn screen(&mut self, _: &Guard, _: &Call) -> Screened<DescribeProducersResponse> {
+        amend(|response: &mut DescribeProducersResponse, guard| {
+            let denied = response.topics.iter_mut().filter(|topic| guard.denies_topic(Operation::Read, &topic.name));
+            for found in denied.flat_map(|topic| &mut topic.partitions) {
+                (found.error_code, found.active_producers) = (TOPIC_DENIED, Vec::new());
+            }
+        })
+    }
+
     async fn serve(self, call: Call) -> DescribeProducersResponse {
         let (mut response, mut seen) = (DescribeProducersResponse::default(), BTreeSet::new());
         for topic in &self.topics {

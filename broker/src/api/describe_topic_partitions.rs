@@ -1,14 +1,16 @@
 use std::collections::BTreeSet;
 
-use taffrail_metadata::{Image, Partition, check_topic_name, is_internal_topic};
+use taffrail_access::Resource;
+use taffrail_metadata::{Image, Operation, Partition, check_topic_name, is_internal_topic};
 use taffrail_protocol::ErrorCode;
 use taffrail_protocol::messages::describe_topic_partitions::{
     Cursor, DescribeTopicPartitionsRequest, DescribeTopicPartitionsResponse, DescribeTopicPartitionsResponsePartition,
-    DescribeTopicPartitionsResponseTopic,
+    DescribeTopicPartitionsResponseTopic, TopicRequest,
 };
 
+use super::guard::{TOPIC_DENIED, amend};
 use super::lookup::{TOPIC_OPERATIONS, offline_replicas};
-use super::{Call, Serve};
+use super::{Call, Guard, Screened, Serve};
 
 /// Kafka's default for `max.request.partition.size.limit`.
 const MAX_PARTITIONS_PER_PAGE: i32 = 2_000;
@@ -30,6 +32,43 @@ fn describe(image: &Image, partition_index: i32, partition: &Partition) -> Descr
 }
 
 impl Serve for DescribeTopicPartitionsRequest {
+    fn screen(&mut self, guard: &Guard, call: &Call) -> Screened<DescribeTopicPartitionsResponse> {
+        if self.topics.is_empty() {
+            // Named here, so that neither a page nor its cursor shows another.
+            let hosted = call.broker().hosted();
+            let from = self.cursor.as_ref().map(|cursor| &cursor.topic_name);
+            let names = hosted
+                .image
+                .topic_ids
+                .keys()
+                .filter(|name| Some(*name) >= from && guard.allows(Operation::Describe, Resource::Topic(name)));
+            self.topics = names.map(|name| TopicRequest { name: name.clone() }).collect();
+            let Some(first) = self.topics.first() else { return Screened::Refuse(Default::default()) };
+            self.cursor.take_if(|cursor| cursor.topic_name != first.name);
+        }
+        let denied = guard.take_denied(Operation::Describe, &mut self.topics, |topic| &topic.name).into_iter();
+        let denied = denied.map(|topic| DescribeTopicPartitionsResponseTopic {
+            error_code: TOPIC_DENIED,
+            name: Some(topic.name),
+            ..Default::default()
+        });
+        if self.topics.is_empty() {
+            return Screened::Refuse(DescribeTopicPartitionsResponse {
+                topics: denied.collect(),
+                ..Default::default()
+            });
+        }
+        amend(|response: &mut DescribeTopicPartitionsResponse, guard| {
+            for topic in &mut response.topics {
+                guard.narrow(
+                    &mut topic.topic_authorized_operations,
+                    Resource::Topic(topic.name.as_deref().unwrap_or_default()),
+                );
+            }
+            response.topics.extend(denied);
+        })
+    }
+
     async fn serve(self, call: Call) -> DescribeTopicPartitionsResponse {
         let image = &call.broker().hosted().image;
         let names: BTreeSet<&String> = match self.topics.is_empty() {

@@ -1,6 +1,7 @@
 use std::collections::BTreeMap;
 
-use taffrail_metadata::Scram;
+use taffrail_access::Resource;
+use taffrail_metadata::{Operation, Scram};
 use taffrail_protocol::ErrorCode;
 use taffrail_protocol::messages::describe_user_scram_credentials::{
     CredentialInfo, DescribeUserScramCredentialsRequest, DescribeUserScramCredentialsResponse,
@@ -8,7 +9,7 @@ use taffrail_protocol::messages::describe_user_scram_credentials::{
 };
 
 use super::admin::{Failure, error_of};
-use super::{Call, Serve};
+use super::{Call, Guard, Screened, Serve};
 
 pub(super) fn code_of(scram: Scram) -> i8 {
     match scram {
@@ -18,6 +19,13 @@ pub(super) fn code_of(scram: Scram) -> i8 {
 }
 
 impl Serve for DescribeUserScramCredentialsRequest {
+    fn screen(&mut self, guard: &Guard, _: &Call) -> Screened<DescribeUserScramCredentialsResponse> {
+        guard.require(Operation::Describe, Resource::Cluster, |error_code| DescribeUserScramCredentialsResponse {
+            error_code,
+            ..Default::default()
+        })
+    }
+
     async fn serve(self, call: Call) -> DescribeUserScramCredentialsResponse {
         let (access, vault) = (call.broker().metadata.image().access.clone(), &call.broker().vault);
         let mut times_asked = BTreeMap::new();

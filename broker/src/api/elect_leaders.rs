@@ -1,13 +1,14 @@
 use std::sync::Arc;
 
-use taffrail_metadata::{Image, proposals};
+use taffrail_access::Resource;
+use taffrail_metadata::{Image, Operation, proposals};
 use taffrail_protocol::ErrorCode;
 use taffrail_protocol::messages::elect_leaders::{
     ElectLeadersRequest, ElectLeadersResponse, PartitionResult, ReplicaElectionResult, TopicPartitions,
 };
 
 use super::admin::{Mode, change_each, error_of, partition_id, timeout};
-use super::{Call, Serve};
+use super::{Call, Guard, Screened, Serve};
 
 fn every_partition(image: &Image) -> Vec<TopicPartitions> {
     let of = |topic: &Arc<taffrail_metadata::Topic>| TopicPartitions {
@@ -18,6 +19,21 @@ fn every_partition(image: &Image) -> Vec<TopicPartitions> {
 }
 
 impl Serve for ElectLeadersRequest {
+    fn screen(&mut self, guard: &Guard, _: &Call) -> Screened<ElectLeadersResponse> {
+        guard.require(Operation::Alter, Resource::Cluster, |error_code| {
+            let refuse = |topic: TopicPartitions| {
+                let partitions = topic.partitions.into_iter().map(|partition_id| PartitionResult {
+                    partition_id,
+                    error_code,
+                    error_message: None,
+                });
+                ReplicaElectionResult { topic: topic.topic, partition_result: partitions.collect() }
+            };
+            let replica_election_results = self.topic_partitions.take().into_iter().flatten().map(refuse).collect();
+            ElectLeadersResponse { error_code, replica_election_results, ..Default::default() }
+        })
+    }
+
     async fn serve(self, call: Call) -> ElectLeadersResponse {
         let elect = match self.election_type {
             0 => proposals::elect_preferred,

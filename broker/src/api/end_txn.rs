@@ -1,13 +1,20 @@
+use taffrail_access::Resource;
+use taffrail_metadata::Operation;
 use taffrail_protocol::batch::Verdict;
 use taffrail_protocol::messages::end_txn::{EndTxnRequest, EndTxnResponse};
 use taffrail_txn::{Action, Answer, Producer};
 
-use super::{Call, Serve};
+use super::{Call, Guard, Screened, Serve};
 
 const FIRST_FENCED_VERSION: i16 = 2;
 const FIRST_V2_VERSION: i16 = 5;
 
 impl Serve for EndTxnRequest {
+    fn screen(&mut self, guard: &Guard, _: &Call) -> Screened<EndTxnResponse> {
+        let refusal = |error_code| EndTxnResponse { error_code, ..Default::default() };
+        guard.require(Operation::Write, Resource::TransactionalId(&self.transactional_id), refusal)
+    }
+
     /// Answers once the decision is committed. The markers follow.
     async fn serve(self, call: Call) -> EndTxnResponse {
         let producer = Producer { id: self.producer_id, epoch: self.producer_epoch };

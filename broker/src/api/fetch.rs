@@ -6,8 +6,9 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use futures::FutureExt;
+use taffrail_access::Resource;
 use taffrail_log::{Aborted, FirstBatch, ReadError, Slice, Wait};
-use taffrail_metadata::{BrokerId, PartitionId};
+use taffrail_metadata::{BrokerId, Flow, Operation, PartitionId};
 use taffrail_protocol::messages::fetch::{
     AbortedTransaction, EpochEndOffset, FetchRequest, FetchResponse, FetchableTopicResponse, LeaderIdAndEpoch,
     NodeEndpoint, PartitionData,
@@ -32,6 +33,7 @@ pub(super) const API: Api = Api {
 const FIRST_RACK_VERSION: i16 = 11;
 /// Keeps a response's length within an `i32`, whatever `fetch.max.bytes` says.
 const MAX_RESPONSE_BYTES: usize = 1 << 30;
+const MAX_SECONDS_OF_QUOTA: u64 = 2;
 
 /// What a connection keeps from one fetch to the next.
 #[derive(Default)]
@@ -95,9 +97,17 @@ impl Found {
 }
 
 fn start(client: &Arc<Client>, frame: Bytes) -> io::Result<Pending> {
-    let (call, request) = Call::decode::<FetchRequest>(client, frame)?;
+    let (call, mut request) = Call::decode::<FetchRequest>(client, frame)?;
     let answer = async move {
-        let (response, files) = fetch(&call, request).await?;
+        let allowance = call.allowance(Flow::Fetch);
+        call.wait_out_debt(allowance.as_ref()).await;
+        // Or one answer could put its client in debt for minutes.
+        let most_bytes =
+            allowance.as_ref().map_or(u64::MAX, |own| own.bytes_per_second.saturating_mul(MAX_SECONDS_OF_QUOTA));
+        request.max_bytes = request.max_bytes.min(most_bytes.try_into().unwrap_or(i32::MAX));
+        let (mut response, files) = fetch(&call, request).await?;
+        let throttle = call.charge(allowance.as_ref(), files.iter().map(|slice| slice.len).sum());
+        response.throttle_time_ms = throttle.as_millis() as i32;
         Ok(encode::<FetchRequest>(call.header.correlation_id, call.version(), &response, files))
     };
     Ok(answer.boxed())
@@ -142,7 +152,14 @@ fn inspect(call: &Call, request: &FetchRequest, hosted: &Hosted, wanted: &Wanted
         if request.replica_id >= 0 || request.replica_state.replica_id >= 0 {
             return Err(ErrorCode::TOPIC_AUTHORIZATION_FAILED);
         }
-        let id = PartitionId { topic: wanted.topic.find(&hosted.image)?.id, index: asked.partition };
+        let topic = wanted.topic.find(&hosted.image);
+        // By name, whether or not it exists.
+        let name = match &wanted.topic {
+            TopicRef::Name(name) => name,
+            TopicRef::Id(_) => &topic?.name[..],
+        };
+        call.check(Operation::Read, Resource::Topic(name))?;
+        let id = PartitionId { topic: topic?.id, index: asked.partition };
         let partition = hosted.image.partition(id).ok_or(ErrorCode::UNKNOWN_TOPIC_OR_PARTITION)?;
         found.id = Some(id);
         let view = hosted.view(id).ok_or(ErrorCode::NOT_LEADER_OR_FOLLOWER)?;

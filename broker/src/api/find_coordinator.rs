@@ -1,15 +1,16 @@
 use std::time::Duration;
 
+use taffrail_access::Resource;
 use taffrail_metadata::config::Configs;
 use taffrail_metadata::proposals::{self, Layout, Proposed};
-use taffrail_metadata::{Image, OFFSETS_TOPIC, TRANSACTIONS_TOPIC, TopicId};
+use taffrail_metadata::{Image, OFFSETS_TOPIC, Operation, TRANSACTIONS_TOPIC, TopicId};
 use taffrail_protocol::ErrorCode;
 use taffrail_protocol::messages::find_coordinator::{Coordinator, FindCoordinatorRequest, FindCoordinatorResponse};
 
 use super::admin::{Failure, Mode, change_each};
 use super::create_topics::new_topic_id;
 use super::lookup::{Node, node};
-use super::{Call, Serve};
+use super::{Call, Guard, Screened, Serve};
 use crate::broker::Broker;
 use crate::group;
 
@@ -66,6 +67,11 @@ fn locate(image: &Image, listener: &str, key_type: i8, key: &str) -> Result<Node
 }
 
 impl Serve for FindCoordinatorRequest {
+    /// Each key is checked as it is looked up.
+    fn screen(&mut self, _: &Guard, _: &Call) -> Screened<FindCoordinatorResponse> {
+        Screened::Pass
+    }
+
     async fn serve(self, call: Call) -> FindCoordinatorResponse {
         let ready = match self.key_type {
             GROUP_KEY => ensure_topic(call.broker(), OFFSETS_TOPIC).await,
@@ -73,10 +79,13 @@ impl Serve for FindCoordinatorRequest {
             other => Err(Failure::invalid(format!("there are no coordinators for keys of type {other}"))),
         };
         let image = &call.broker().hosted().image;
-        let find = |key: String| match ready
-            .clone()
-            .and_then(|()| locate(image, &call.client.listener.name, self.key_type, &key))
-        {
+        let look_up = |key: &str| {
+            let resource =
+                if self.key_type == GROUP_KEY { Resource::Group(key) } else { Resource::TransactionalId(key) };
+            call.check(Operation::Describe, resource).map_err(Failure::denied)?;
+            ready.clone().and_then(|()| locate(image, &call.client.listener.name, self.key_type, key))
+        };
+        let find = |key: String| match look_up(&key) {
             Ok(Node { id, host, port, .. }) => {
                 Coordinator { key, node_id: id, host, port, error_code: ErrorCode::NONE, error_message: None }
             }

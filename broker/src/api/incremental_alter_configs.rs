@@ -5,7 +5,7 @@ use taffrail_protocol::messages::incremental_alter_configs::{
 
 use super::admin::{Failure, Mode, error_of};
 use super::alter_configs::{Alteration, alter};
-use super::{Call, Serve};
+use super::{Call, Guard, Screened, Serve};
 
 fn parse(config: &AlterableConfig) -> Result<ConfigEdit, Failure> {
     let name = config.name.clone();
@@ -21,6 +21,11 @@ fn parse(config: &AlterableConfig) -> Result<ConfigEdit, Failure> {
 
 impl Serve for IncrementalAlterConfigsRequest {
     const HOLDS_BACK_WRITES: bool = true;
+
+    /// Each resource is checked as it is parsed.
+    fn screen(&mut self, _: &Guard, _: &Call) -> Screened<IncrementalAlterConfigsResponse> {
+        Screened::Pass
+    }
 
     async fn serve(self, call: Call) -> IncrementalAlterConfigsResponse {
         let alterations = self.resources.iter().map(|resource| Alteration {

@@ -1,8 +1,10 @@
+use taffrail_access::Resource;
+use taffrail_metadata::Operation;
 use taffrail_protocol::ErrorCode;
 use taffrail_protocol::messages::init_producer_id::{InitProducerIdRequest, InitProducerIdResponse};
 use taffrail_txn::{Action, Answer, Producer};
 
-use super::{Call, Serve};
+use super::{Call, Guard, Screened, Serve};
 
 const FIRST_FENCED_VERSION: i16 = 4;
 
@@ -25,6 +27,15 @@ async fn init(request: InitProducerIdRequest, call: &Call) -> Result<Producer, E
 }
 
 impl Serve for InitProducerIdRequest {
+    fn screen(&mut self, guard: &Guard, _: &Call) -> Screened<InitProducerIdResponse> {
+        let refusal = |error_code| InitProducerIdResponse { error_code, producer_epoch: -1, ..Default::default() };
+        match &self.transactional_id {
+            Some(id) => guard.require(Operation::Write, Resource::TransactionalId(id), refusal),
+            None if guard.0.allow_writing_somewhere() => Screened::Pass,
+            None => guard.require(Operation::IdempotentWrite, Resource::Cluster, refusal),
+        }
+    }
+
     async fn serve(self, call: Call) -> InitProducerIdResponse {
         match init(self, &call).await.map_err(|error| call.fenced_since(FIRST_FENCED_VERSION, error)) {
             Ok(Producer { id, epoch }) => {

@@ -1,15 +1,24 @@
+use taffrail_access::Resource;
+use taffrail_metadata::Operation;
 use taffrail_protocol::ErrorCode;
 use taffrail_protocol::messages::list_config_resources::{
     ConfigResource, ListConfigResourcesRequest, ListConfigResourcesResponse,
 };
 
 use super::describe_configs::{BROKER_RESOURCE, TOPIC_RESOURCE};
-use super::{Call, Serve};
+use super::{Call, Guard, Screened, Serve};
 
 /// Broker loggers, client metrics and groups: Kafka has configs for these, and we have none to list.
 const OTHER_RESOURCES: [i8; 3] = [8, 16, 32];
 
 impl Serve for ListConfigResourcesRequest {
+    fn screen(&mut self, guard: &Guard, _: &Call) -> Screened<ListConfigResourcesResponse> {
+        guard.require(Operation::DescribeConfigs, Resource::Cluster, |error_code| ListConfigResourcesResponse {
+            error_code,
+            ..Default::default()
+        })
+    }
+
     async fn serve(self, call: Call) -> ListConfigResourcesResponse {
         // Version 0 asks only for client metrics subscriptions, of which there are none.
         if call.version() == 0 {

@@ -1,4 +1,5 @@
 use taffrail_log::ReadError;
+use taffrail_metadata::Operation;
 use taffrail_protocol::ErrorCode;
 use taffrail_protocol::messages::list_offsets::{
     ListOffsetsPartition, ListOffsetsPartitionResponse, ListOffsetsRequest, ListOffsetsResponse,
@@ -6,8 +7,9 @@ use taffrail_protocol::messages::list_offsets::{
 };
 
 use super::admin::repeated;
+use super::guard::{TOPIC_DENIED, amend};
 use super::lookup::{Isolation, led};
-use super::{Call, Serve};
+use super::{Call, Guard, Screened, Serve};
 use crate::replica::Hosted;
 
 const LATEST: i64 = -1;
@@ -64,6 +66,20 @@ async fn look_up(
 }
 
 impl Serve for ListOffsetsRequest {
+    fn screen(&mut self, _: &Guard, _: &Call) -> Screened<ListOffsetsResponse> {
+        amend(|response: &mut ListOffsetsResponse, guard| {
+            let denied =
+                response.topics.iter_mut().filter(|topic| guard.denies_topic(Operation::Describe, &topic.name));
+            for found in denied.flat_map(|topic| &mut topic.partitions) {
+                *found = ListOffsetsPartitionResponse {
+                    partition_index: found.partition_index,
+                    error_code: TOPIC_DENIED,
+                    ..Default::default()
+                };
+            }
+        })
+    }
+
     async fn serve(self, call: Call) -> ListOffsetsResponse {
         let hosted = call.broker().hosted();
         let keys = self.topics.iter().flat_map(|t| t.partitions.iter().map(|p| (&t.name, p.partition_index)));

@@ -1,13 +1,22 @@
 use std::collections::BTreeSet;
 
+use taffrail_access::Resource;
+use taffrail_metadata::Operation;
 use taffrail_protocol::messages::list_partition_reassignments::{
     ListPartitionReassignmentsRequest, ListPartitionReassignmentsResponse, OngoingPartitionReassignment,
     OngoingTopicReassignment,
 };
 
-use super::{Call, Serve};
+use super::{Call, Guard, Screened, Serve};
 
 impl Serve for ListPartitionReassignmentsRequest {
+    fn screen(&mut self, guard: &Guard, _: &Call) -> Screened<ListPartitionReassignmentsResponse> {
+        guard.require(Operation::Describe, Resource::Cluster, |error_code| ListPartitionReassignmentsResponse {
+            error_code,
+            ..Default::default()
+        })
+    }
+
     async fn serve(self, call: Call) -> ListPartitionReassignmentsResponse {
         let image = &call.broker().hosted().image;
         let asked: Option<BTreeSet<(&String, i32)>> = (self.topics.as_ref())

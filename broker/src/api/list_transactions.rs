@@ -1,13 +1,15 @@
 use std::sync::Arc;
 
-use taffrail_metadata::TRANSACTIONS_TOPIC;
+use taffrail_access::Resource;
+use taffrail_metadata::{Operation, TRANSACTIONS_TOPIC};
 use taffrail_protocol::ErrorCode;
 use taffrail_protocol::messages::list_transactions::{
     ListTransactionsRequest, ListTransactionsResponse, TransactionState,
 };
 use taffrail_txn::{Action, Answer, Filter, Request, STATE_NAMES};
 
-use super::{Call, Serve};
+use super::guard::amend;
+use super::{Call, Guard, Screened, Serve};
 
 async fn list(request: ListTransactionsRequest, call: &Call) -> Result<Vec<TransactionState>, ErrorCode> {
     let pattern = request.transactional_id_pattern.as_deref().filter(|pattern| !pattern.is_empty());
@@ -40,6 +42,14 @@ async fn list(request: ListTransactionsRequest, call: &Call) -> Result<Vec<Trans
 }
 
 impl Serve for ListTransactionsRequest {
+    fn screen(&mut self, _: &Guard, _: &Call) -> Screened<ListTransactionsResponse> {
+        amend(|response: &mut ListTransactionsResponse, guard| {
+            response
+                .transaction_states
+                .retain(|state| guard.allows(Operation::Describe, Resource::TransactionalId(&state.transactional_id)));
+        })
+    }
+
     async fn serve(self, call: Call) -> ListTransactionsResponse {
         let unknown = self.state_filters.iter().filter(|state| !STATE_NAMES.contains(&state.as_str()));
         let mut response =

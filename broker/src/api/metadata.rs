@@ -1,9 +1,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
+use taffrail_access::Resource;
 use taffrail_metadata::config::Configs;
 use taffrail_metadata::proposals::{self, Layout};
-use taffrail_metadata::{Image, Topic, check_topic_name, is_internal_topic};
+use taffrail_metadata::{Image, Operation, Topic, check_topic_name, is_internal_topic};
 use taffrail_protocol::ErrorCode;
 use taffrail_protocol::messages::metadata::{
     MetadataRequest, MetadataResponse, MetadataResponseBroker, MetadataResponsePartition, MetadataResponseTopic,
@@ -12,8 +13,9 @@ use uuid::Uuid;
 
 use super::admin::{Mode, change_each};
 use super::create_topics::new_topic_id;
+use super::guard::{TOPIC_DENIED, amend};
 use super::lookup::{CLUSTER_OPERATIONS, TOPIC_OPERATIONS, TopicRef, admin_broker, node, offline_replicas};
-use super::{Call, Serve};
+use super::{Call, Guard, Screened, Serve};
 use crate::broker::Broker;
 
 /// Short, because the connection's later answers wait behind this one. The client asks again.
@@ -61,10 +63,18 @@ async fn auto_create(call: &Call, asked: &[TopicRef]) -> BTreeMap<TopicRef, Erro
         matches!(topic, TopicRef::Name(name)
             if image.topic_named(name).is_none() && check_topic_name(name).is_ok() && !is_internal_topic(name))
     };
-    let missing: Vec<TopicRef> = asked.iter().filter(creatable).take(MAX_AUTO_CREATED_PER_REQUEST).cloned().collect();
+    let mut missing: Vec<TopicRef> =
+        asked.iter().filter(creatable).take(MAX_AUTO_CREATED_PER_REQUEST).cloned().collect();
     if missing.is_empty() || !image.flag("auto.create.topics.enable") {
         return BTreeMap::new();
     }
+    let is_denied = |topic: &mut TopicRef| match (&call.guard, &*topic) {
+        (Some(guard), TopicRef::Name(name)) => {
+            !guard.allows(Operation::Describe, Resource::Topic(name)) || !guard.may_create(name)
+        }
+        _ => false,
+    };
+    let denied: Vec<_> = missing.extract_if(.., is_denied).map(|topic| (topic, TOPIC_DENIED)).collect();
     let create = |image: &Image, (topic, id): &(TopicRef, Uuid)| match topic {
         TopicRef::Name(name) => {
             let layout = Layout::Counts { partitions: None, replication_factor: None };
@@ -79,7 +89,7 @@ async fn auto_create(call: &Call, asked: &[TopicRef]) -> BTreeMap<TopicRef, Erro
         | Ok(()) => ErrorCode::LEADER_NOT_AVAILABLE,
         Err(code) => code,
     };
-    missing.into_iter().zip(results.into_iter().map(code)).collect()
+    missing.into_iter().zip(results.into_iter().map(code)).chain(denied).collect()
 }
 
 /// A client that has just lost a broker asks at once. Told that the dead one still leads, it would believe that.
@@ -108,6 +118,32 @@ fn missing(topic: &TopicRef, error_code: ErrorCode) -> MetadataResponseTopic {
 }
 
 impl Serve for MetadataRequest {
+    fn screen(&mut self, _: &Guard, call: &Call) -> Screened<MetadataResponse> {
+        let asked = self.topics.iter().flatten();
+        let ids: BTreeSet<Uuid> = asked.clone().map(|topic| topic.topic_id).filter(|id| !id.is_nil()).collect();
+        let asks_for_all = self.topics.is_none() || (call.version() == 0 && asked.count() == 0);
+        amend(move |response: &mut MetadataResponse, guard| {
+            guard.narrow(&mut response.cluster_authorized_operations, Resource::Cluster);
+            response.topics.retain_mut(|topic| {
+                let Some(name) = &topic.name else { return true };
+                if asks_for_all && !guard.allows(Operation::Describe, Resource::Topic(name)) {
+                    return false;
+                }
+                guard.narrow(&mut topic.topic_authorized_operations, Resource::Topic(name));
+                if guard.denies_topic(Operation::Describe, name) {
+                    // It is told nothing but what it asked by.
+                    let (name, topic_id) = if ids.contains(&topic.topic_id) {
+                        (None, topic.topic_id)
+                    } else {
+                        (topic.name.take(), Uuid::nil())
+                    };
+                    *topic = MetadataResponseTopic { error_code: TOPIC_DENIED, name, topic_id, ..Default::default() };
+                }
+                true
+            });
+        })
+    }
+
     async fn serve(self, call: Call) -> MetadataResponse {
         // Version 0 has no null, and asks for all topics with an empty list.
         let asked: Option<Vec<TopicRef>> = self.topics.filter(|t| call.version() > 0 || !t.is_empty()).map(|topics| {

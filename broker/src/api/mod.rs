@@ -1,19 +1,25 @@
 //! Kafka's APIs, one file each.
 
+mod acls;
 mod add_offsets_to_txn;
 mod add_partitions_to_txn;
 mod admin;
+mod alter_client_quotas;
 mod alter_configs;
 mod alter_partition_reassignments;
 mod alter_user_scram_credentials;
 mod api_versions;
 mod consumer_group_describe;
 mod consumer_group_heartbeat;
+mod create_acls;
 mod create_partitions;
 mod create_topics;
+mod delete_acls;
 mod delete_groups;
 mod delete_records;
 mod delete_topics;
+mod describe_acls;
+mod describe_client_quotas;
 mod describe_cluster;
 mod describe_configs;
 mod describe_groups;
@@ -28,6 +34,7 @@ mod fetch;
 mod fetch_session;
 mod find_coordinator;
 mod groups;
+mod guard;
 mod heartbeat;
 mod incremental_alter_configs;
 mod init_producer_id;
@@ -47,6 +54,7 @@ mod offset_for_leader_epoch;
 mod produce;
 mod sasl;
 mod sync_group;
+mod throttle;
 mod transactions;
 mod txn_offset_commit;
 mod write_txn_markers;
@@ -55,14 +63,16 @@ use std::io;
 use std::net::SocketAddr;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
+use std::time::Duration;
 
 use bytes::Bytes;
 use futures::FutureExt;
 use futures::future::BoxFuture;
-use taffrail_access::Principal;
+use taffrail_access::{Principal, Rights};
 use taffrail_log::Slice;
 use taffrail_protocol::{Part, Request, RequestHeader, decode_request, encode_response, messages as m};
 
+use self::guard::{Guard, Screened};
 use crate::auth::{Listener, Session, Turn};
 use crate::broker::Broker;
 use crate::net::{Account, Chunk};
@@ -78,6 +88,11 @@ pub static APIS: &[Api] = &[
     sasl::AUTHENTICATE,
     Api::of::<m::describe_user_scram_credentials::DescribeUserScramCredentialsRequest>(),
     Api::of::<m::alter_user_scram_credentials::AlterUserScramCredentialsRequest>(),
+    Api::of::<m::describe_acls::DescribeAclsRequest>(),
+    Api::of::<m::create_acls::CreateAclsRequest>(),
+    Api::of::<m::delete_acls::DeleteAclsRequest>(),
+    Api::of::<m::describe_client_quotas::DescribeClientQuotasRequest>(),
+    Api::of::<m::alter_client_quotas::AlterClientQuotasRequest>(),
     Api::of::<m::create_topics::CreateTopicsRequest>(),
     Api::of::<m::delete_topics::DeleteTopicsRequest>(),
     Api::of::<m::delete_records::DeleteRecordsRequest>(),
@@ -131,6 +146,8 @@ pub struct Started {
 pub enum Next {
     Overlaps,
     WaitsForTheAnswer,
+    /// The client is over its quota.
+    WaitsFor(Duration),
     /// None is read. The connection ends after this answer, for this reason.
     Close(io::Error),
 }
@@ -144,6 +161,9 @@ trait Serve: Request {
     /// Whether a later Produce on the connection must wait for the answer, because its outcome depends on it.
     const HOLDS_BACK_WRITES: bool = false;
 
+    /// Holds the request to its client's rights, as it arrives. There is no default, so no API can forget to.
+    fn screen(&mut self, guard: &Guard, call: &Call) -> Screened<Self::Response>;
+
     fn serve(self, call: Call) -> impl Future<Output = Self::Response> + Send + 'static;
 }
 
@@ -156,6 +176,7 @@ pub struct Api {
 }
 
 enum Start {
+    /// Fetch, like Produce, checks its client's rights as it goes.
     Now(fn(&Arc<Client>, Bytes) -> io::Result<Pending>),
     /// It may have to wait for memory, and the next request must wait with it.
     Produce,
@@ -196,12 +217,19 @@ impl Client {
 struct Call {
     client: Arc<Client>,
     header: RequestHeader,
+    /// `None` without an authorizer.
+    guard: Option<Guard>,
 }
 
 impl Call {
     fn decode<R: Request>(client: &Arc<Client>, frame: Bytes) -> io::Result<(Self, R)> {
         let (header, request) = decode_request(frame).map_err(|error| bad_request(format!("{}: {error}", R::NAME)))?;
-        Ok((Self { client: client.clone(), header }, request))
+        let guard = client.broker.settings.policy.clone().map(|policy| {
+            let (principal, access) =
+                (client.session.lock().principal().clone(), client.broker.hosted().image.access.clone());
+            Guard(Rights { principal, host: client.address.ip(), access, policy })
+        });
+        Ok((Self { client: client.clone(), header, guard }, request))
     }
 
     fn broker(&self) -> &Arc<Broker> {
@@ -229,9 +257,24 @@ fn bad_request(message: String) -> io::Error {
 
 fn start_served<R: Serve>(client: &Arc<Client>, frame: Bytes) -> io::Result<Pending> {
     // What a handler keeps of a request must not pin the whole receive buffer.
-    let (call, request) = Call::decode::<R>(client, Bytes::copy_from_slice(&frame))?;
+    let (call, mut request) = Call::decode::<R>(client, Bytes::copy_from_slice(&frame))?;
     let (correlation_id, version) = (call.header.correlation_id, call.version());
-    Ok(request.serve(call).map(move |response| Ok(encode::<R>(correlation_id, version, &response, Vec::new()))).boxed())
+    let answer = move |response| Ok(encode::<R>(correlation_id, version, &response, Vec::new()));
+    let mut amendment = None;
+    if let Some(guard) = &call.guard {
+        match request.screen(guard, &call) {
+            Screened::Pass => {}
+            Screened::Refuse(response) => return Ok(std::future::ready(answer(response)).boxed()),
+            Screened::Amend(amend) => amendment = Some((amend, guard.clone())),
+        }
+    }
+    let finish = move |mut response| {
+        if let Some((amend, guard)) = amendment {
+            amend(&mut response, &guard);
+        }
+        answer(response)
+    };
+    Ok(request.serve(call).map(finish).boxed())
 }
 
 pub async fn start(client: &Arc<Client>, frame: Bytes) -> io::Result<Started> {

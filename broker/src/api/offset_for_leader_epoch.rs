@@ -1,11 +1,13 @@
+use taffrail_metadata::Operation;
 use taffrail_protocol::ErrorCode;
 use taffrail_protocol::messages::offset_for_leader_epoch::{
     EpochEndOffset, OffsetForLeaderEpochRequest, OffsetForLeaderEpochResponse, OffsetForLeaderPartition,
     OffsetForLeaderTopicResult,
 };
 
+use super::guard::{TOPIC_DENIED, amend};
 use super::lookup::led;
-use super::{Call, Serve};
+use super::{Call, Guard, Screened, Serve};
 use crate::replica::{Position, Serving, View};
 
 /// The latest epoch up to `epoch` that the leader's log knows, and where it ends. `(-1, -1)` if there is none.
@@ -23,6 +25,16 @@ pub(super) fn end_of_epoch(view: &View, position: Position, epoch: i32) -> (i32,
 }
 
 impl Serve for OffsetForLeaderEpochRequest {
+    fn screen(&mut self, _: &Guard, _: &Call) -> Screened<OffsetForLeaderEpochResponse> {
+        amend(|response: &mut OffsetForLeaderEpochResponse, guard| {
+            let denied =
+                response.topics.iter_mut().filter(|topic| guard.denies_topic(Operation::Describe, &topic.topic));
+            for found in denied.flat_map(|topic| &mut topic.partitions) {
+                *found = EpochEndOffset { partition: found.partition, error_code: TOPIC_DENIED, ..Default::default() };
+            }
+        })
+    }
+
     async fn serve(self, call: Call) -> OffsetForLeaderEpochResponse {
         let hosted = call.broker().hosted();
         let answer = |topic: &str, asked: &OffsetForLeaderPartition| {

@@ -5,8 +5,9 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use futures::FutureExt;
+use taffrail_access::Resource;
 use taffrail_metadata::config::TopicConfig;
-use taffrail_metadata::{PartitionId, Topic, TopicId, is_internal_topic};
+use taffrail_metadata::{Flow, Operation, PartitionId, Topic, TopicId, is_internal_topic};
 use taffrail_protocol::batch::{self, Batch, BatchError, Compression, Rules};
 use taffrail_protocol::messages::produce::{
     BatchIndexAndErrorMessage, LeaderIdAndEpoch, NodeEndpoint, PartitionProduceResponse, ProduceRequest,
@@ -133,6 +134,15 @@ async fn prepare(
     Ok(Write { partition: PartitionId { topic: topic.id, index }, batch, leader_epoch: None })
 }
 
+/// An id that no topic has names nothing to have a right on, and is refused as unknown.
+fn check_rights(call: &Call, claim: Option<&Claim>, topic: Option<&String>) -> Checked<()> {
+    let id = claim.map(|claim| Resource::TransactionalId(&claim.transactional_id));
+    let mut written = id.into_iter().chain(topic.map(|name| Resource::Topic(name)));
+    written
+        .try_for_each(|resource| call.check(Operation::Write, resource))
+        .map_err(|code| refusal(code, "no ACL allows this"))
+}
+
 fn check_claim(write: Write, claim: Option<&Claim>) -> Checked<Write> {
     match claim.map(|claim| claim.transactional_id.len()) {
         _ if !write.batch.header.is_transactional() => Ok(write),
@@ -148,13 +158,16 @@ pub(super) async fn start(client: &Arc<Client>, frame: Bytes) -> io::Result<Star
     let size_bytes = frame.len();
     let (call, request) = Call::decode::<ProduceRequest>(client, frame)?;
     let (broker, version) = (&client.broker, call.version());
+    let allowance = call.allowance(Flow::Produce);
+    call.wait_out_debt(allowance.as_ref()).await;
+    let throttle = call.charge(allowance.as_ref(), size_bytes);
     let hosted = broker.hosted();
     // The records go to the log, but each topic's and partition's answer waits in memory.
     let answer_bytes = |data: &TopicProduceData| data.name.len() + ANSWER_BYTES * (1 + data.partition_data.len());
     let mut held_bytes = request.topic_data.iter().map(answer_bytes).sum::<usize>() + size_bytes / RECORDS_DISCOUNT;
     let mut errors_left = MAX_RECORD_ERRORS;
     let claim = request.transactional_id.as_deref().map(|id| call.claim(id, FIRST_TRANSACTIONS_V2_VERSION));
-    let mut response = ProduceResponse::default();
+    let mut response = ProduceResponse { throttle_time_ms: throttle.as_millis() as i32, ..Default::default() };
     // `written` says where in the response each write's outcome goes.
     let (mut writes, mut written) = (Vec::new(), Vec::new());
     for data in request.topic_data {
@@ -162,11 +175,13 @@ pub(super) async fn start(client: &Arc<Client>, frame: Bytes) -> io::Result<Star
             FIRST_TOPIC_ID_VERSION.. => hosted.image.topics.get(&data.topic_id),
             _ => hosted.image.topic_named(&data.name),
         };
+        let name = topic.map(|topic| &topic.name).or((version < FIRST_TOPIC_ID_VERSION).then_some(&data.name));
+        let admitted = check_request(request.acks, version).and_then(|()| check_rights(&call, claim.as_ref(), name));
         let mut partition_responses = Vec::with_capacity(data.partition_data.len());
         for partition in data.partition_data {
             let (index, records) = (partition.index, partition.records.and_then(RecordSet::into_bytes));
             let (topic, records) = (topic.map(Arc::as_ref), records.unwrap_or_default());
-            let prepared = match check_request(request.acks, version) {
+            let prepared = match admitted.clone() {
                 Ok(()) => prepare(client, &hosted, topic, index, records, version, &mut errors_left).await,
                 Err(refused) => Err(refused),
             };
@@ -205,7 +220,8 @@ pub(super) async fn start(client: &Arc<Client>, frame: Bytes) -> io::Result<Star
             None => Ok(Vec::new()),
         }
     };
-    Ok(Started { answer: answer.boxed(), held_bytes, next: Next::Overlaps })
+    let next = if throttle.is_zero() { Next::Overlaps } else { Next::WaitsFor(throttle) };
+    Ok(Started { answer: answer.boxed(), held_bytes, next })
 }
 
 fn fill_in(

@@ -1,4 +1,6 @@
+use taffrail_access::Resource;
 use taffrail_group::CommitInTransaction;
+use taffrail_metadata::Operation;
 use taffrail_protocol::ErrorCode;
 use taffrail_protocol::messages::offset_commit::{
     OffsetCommitRequest, OffsetCommitRequestPartition, OffsetCommitRequestTopic,
@@ -9,7 +11,8 @@ use taffrail_protocol::messages::txn_offset_commit::{
 };
 use taffrail_txn::Producer;
 
-use super::{Call, Serve};
+use super::guard::{TOPIC_DENIED, amend};
+use super::{Call, Guard, Screened, Serve};
 use crate::group;
 
 const FIRST_ABORTABLE_VERSION: i16 = 4;
@@ -48,6 +51,21 @@ fn answer(name: String, errors: impl Iterator<Item = (i32, ErrorCode)>) -> TxnOf
 }
 
 impl Serve for TxnOffsetCommitRequest {
+    fn screen(&mut self, guard: &Guard, _: &Call) -> Screened<TxnOffsetCommitResponse> {
+        let refuse = |topic: TxnOffsetCommitRequestTopic, error| {
+            answer(topic.name, topic.partitions.iter().map(|one| (one.partition_index, error)))
+        };
+        let id = guard.check(Operation::Write, Resource::TransactionalId(&self.transactional_id));
+        if let Err(error) = id.and_then(|()| guard.check(Operation::Read, Resource::Group(&self.group_id))) {
+            let topics = self.topics.drain(..).map(|topic| refuse(topic, error)).collect();
+            return Screened::Refuse(TxnOffsetCommitResponse { topics, ..Default::default() });
+        }
+        let denied = guard.take_denied(Operation::Read, &mut self.topics, |topic| &topic.name);
+        amend(move |response: &mut TxnOffsetCommitResponse, _| {
+            response.topics.extend(denied.into_iter().map(|topic| refuse(topic, TOPIC_DENIED)))
+        })
+    }
+
     async fn serve(self, call: Call) -> TxnOffsetCommitResponse {
         if let Err(error) = enlist(&self, &call).await {
             let topics = self.topics.into_iter();

@@ -1,14 +1,16 @@
 //! Coordinators send their markers on peer sessions. A client can only abort a transaction that hangs (KIP-664).
 
+use taffrail_access::Resource;
+use taffrail_metadata::Operation;
 use taffrail_protocol::ErrorCode;
 use taffrail_protocol::batch::{Marker, Verdict};
 use taffrail_protocol::messages::write_txn_markers::{
-    WritableTxnMarker, WritableTxnMarkerPartitionResult, WritableTxnMarkerResult, WritableTxnMarkerTopicResult,
-    WriteTxnMarkersRequest, WriteTxnMarkersResponse,
+    WritableTxnMarker, WritableTxnMarkerPartitionResult, WritableTxnMarkerResult, WritableTxnMarkerTopic,
+    WritableTxnMarkerTopicResult, WriteTxnMarkersRequest, WriteTxnMarkersResponse,
 };
 
 use super::lookup::partition_named;
-use super::{Call, Serve};
+use super::{Call, Guard, Screened, Serve};
 
 async fn abort(asked: WritableTxnMarker, call: &Call) -> WritableTxnMarkerResult {
     let WritableTxnMarker { producer_id, producer_epoch, transaction_result, coordinator_epoch, topics } = asked;
@@ -27,19 +29,40 @@ async fn abort(asked: WritableTxnMarker, call: &Call) -> WritableTxnMarkerResult
     let found =
         topics.iter().flat_map(|topic| topic.partition_indexes.iter().flat_map(|index| find(&topic.name, *index)));
     let mut outcomes = call.broker().engine.abort(marker, found.collect()).await.into_iter();
+    let outcome = |topic: &str, index| {
+        find(topic, index).err().or_else(|| Some(outcomes.next()?.error)).unwrap_or(ErrorCode::UNKNOWN_SERVER_ERROR)
+    };
+    WritableTxnMarkerResult { producer_id, topics: answer(&topics, outcome) }
+}
+
+fn answer(
+    topics: &[WritableTxnMarkerTopic],
+    mut outcome: impl FnMut(&str, i32) -> ErrorCode,
+) -> Vec<WritableTxnMarkerTopicResult> {
     let topics = topics.iter().map(|topic| {
-        let partitions = topic.partition_indexes.iter().map(|&partition_index| {
-            let failure = find(&topic.name, partition_index).err();
-            let error_code =
-                failure.or_else(|| Some(outcomes.next()?.error)).unwrap_or(ErrorCode::UNKNOWN_SERVER_ERROR);
-            WritableTxnMarkerPartitionResult { partition_index, error_code }
+        let partitions = topic.partition_indexes.iter().map(|&partition_index| WritableTxnMarkerPartitionResult {
+            partition_index,
+            error_code: outcome(&topic.name, partition_index),
         });
         WritableTxnMarkerTopicResult { name: topic.name.clone(), partitions: partitions.collect() }
     });
-    WritableTxnMarkerResult { producer_id, topics: topics.collect() }
+    topics.collect()
 }
 
 impl Serve for WriteTxnMarkersRequest {
+    fn screen(&mut self, guard: &Guard, _: &Call) -> Screened<WriteTxnMarkersResponse> {
+        if guard.allows(Operation::ClusterAction, Resource::Cluster) {
+            return Screened::Pass;
+        }
+        guard.require(Operation::Alter, Resource::Cluster, |error_code| {
+            let markers = self.markers.iter().map(|asked| WritableTxnMarkerResult {
+                producer_id: asked.producer_id,
+                topics: answer(&asked.topics, |_, _| error_code),
+            });
+            WriteTxnMarkersResponse { markers: markers.collect() }
+        })
+    }
+
     async fn serve(self, call: Call) -> WriteTxnMarkersResponse {
         let mut markers = Vec::new();
         for asked in self.markers {

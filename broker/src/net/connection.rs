@@ -100,12 +100,17 @@ async fn read_requests<'a>(
         match started {
             Ok(started) => {
                 let memory = client.account.overdraw(Lane::Ordinary, started.held_bytes);
-                let share =
-                    if matches!(started.next, Next::Overlaps) { started.held_bytes } else { MAX_PIPELINED_BYTES };
+                let share = if matches!(started.next, Next::WaitsForTheAnswer) {
+                    MAX_PIPELINED_BYTES
+                } else {
+                    started.held_bytes
+                };
                 permit.merge(reserve(share).await.ok()?);
                 slot.send((started.answer, permit, Some(memory)));
-                if let Next::Close(reason) = started.next {
-                    return Some(reason);
+                match started.next {
+                    Next::Close(reason) => return Some(reason),
+                    Next::WaitsFor(throttle) => sleep(throttle).await,
+                    Next::Overlaps | Next::WaitsForTheAnswer => {}
                 }
             }
             Err(error) => {

@@ -72,11 +72,16 @@ async fn serve(broker: Arc<Broker>, listener: Arc<Listener>, socket: TcpStream, 
 }
 
 fn complain(client: SocketAddr, error: &io::Error) {
+    if may_complain() {
+        tracing::info!(%client, %error, "closed a connection");
+    }
+}
+
+/// Whether the log has room for another line about a client's conduct.
+pub fn may_complain() -> bool {
     /// The number of the next complaint. Each second owns a run of numbers.
     static NEXT: AtomicU64 = AtomicU64::new(0);
     let first = clock::now().monotonic_ms / 1000 * MAX_COMPLAINTS_A_SECOND;
     let advance = |next: u64| Some(next.max(first) + 1).filter(|after| *after <= first + MAX_COMPLAINTS_A_SECOND);
-    if NEXT.fetch_update(Ordering::Relaxed, Ordering::Relaxed, advance).is_ok() {
-        tracing::info!(%client, %error, "closed a connection");
-    }
+    NEXT.fetch_update(Ordering::Relaxed, Ordering::Relaxed, advance).is_ok()
 }

@@ -19,7 +19,7 @@ use tokio::net::{TcpListener, TcpSocket, TcpStream};
 pub use admission::{Admission, ConnectionLimits};
 pub use buffers::release_idle_buffers;
 pub use frames::FrameReader;
-pub use listener::serve_clients;
+pub use listener::{may_complain, serve_clients};
 pub use memory::{Account, Lane, Memory};
 pub use send::{Chunk, send};
 pub use stream::Stream;

@@ -1,5 +1,6 @@
 //! Real broker processes, spoken to at the wire level: what stock clients cannot show.
 
+mod acls;
 mod admin;
 mod bad_batches;
 mod bad_frames;
@@ -16,6 +17,7 @@ mod metadata;
 mod offsets;
 mod peer_port;
 mod produce;
+mod quotas;
 mod sasl;
 mod support;
 mod transaction_failover;

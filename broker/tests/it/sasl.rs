@@ -19,7 +19,7 @@ use crate::support::*;
 /// What salting the password gives. The broker never learns more, so the tests need no password.
 const SALTED: [u8; 32] = [7; 32];
 
-fn upsertion(name: &str) -> ScramCredentialUpsertion {
+pub fn upsertion(name: &str) -> ScramCredentialUpsertion {
     let (salt, salted_password) = (Bytes::from_static(b"sixteen bytes...."), Bytes::from_static(&SALTED));
     ScramCredentialUpsertion { name: name.into(), mechanism: 1, iterations: 8192, salt, salted_password }
 }
@@ -34,7 +34,7 @@ fn alter(client: &mut Client, deletions: &[(&str, i8)], upsertions: &[ScramCrede
 }
 
 /// A broker with the users "app" and "other", and a way to connect to its listener that asks for a login.
-fn guarded(settings: &[&str]) -> (Cluster, impl Fn() -> Client + use<>) {
+pub fn guarded(settings: &[&str]) -> (Cluster, impl Fn() -> Client + use<>) {
     let cluster = Cluster::start(1, &[settings, &["listeners=sasl_plaintext://127.0.0.1:0"]].concat());
     assert_eq!(alter(&mut cluster.client(0), &[], &["app", "other"].map(upsertion)), [ErrorCode::NONE; 2]);
     let address = cluster.stored_image().brokers[&0].registration.listeners["sasl_plaintext"].to_string();
@@ -77,7 +77,7 @@ fn try_login(
     (String::from_utf8(challenge.into()).unwrap(), answer)
 }
 
-fn log_in(client: &mut Client, user: &str) -> SaslAuthenticateResponse {
+pub fn log_in(client: &mut Client, user: &str) -> SaslAuthenticateResponse {
     try_login(client, 2, user, &SALTED, "").1
 }
 

@@ -14,8 +14,8 @@ use crate::support::*;
 
 /// The client tests cover these.
 const GROUP_APIS: [i16; 13] = [8, 9, 10, 11, 12, 13, 14, 15, 16, 42, 47, 68, 69];
-/// `sasl.rs` covers these.
-const LOGIN_APIS: [i16; 4] = [17, 36, 50, 51];
+/// `sasl.rs`, `acls.rs` and `quotas.rs` cover these.
+const ACCESS_APIS: [i16; 9] = [17, 29, 30, 31, 36, 48, 49, 50, 51];
 /// In Kafka 4.1's specs, but marked unstable, so that its brokers do not serve them.
 const UNSTABLE: [(ApiKey, i16); 3] =
     [(ApiKey::InitProducerId, 6), (ApiKey::OffsetCommit, 10), (ApiKey::OffsetFetch, 10)];
@@ -269,7 +269,7 @@ fn every_advertised_version_gets_a_meaningful_answer() {
     survey.cluster(&topic, cluster.address(0));
     survey.topics_and_configs(&topic);
     survey.transactions(&topic);
-    survey.unasked.retain(|key, _| !GROUP_APIS.contains(key) && !LOGIN_APIS.contains(key));
+    survey.unasked.retain(|key, _| !GROUP_APIS.contains(key) && !ACCESS_APIS.contains(key));
     assert_eq!(survey.unasked, BTreeMap::new(), "these APIs need a place in this test");
 }
 

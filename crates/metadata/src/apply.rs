@@ -102,6 +102,9 @@ impl Image {
             Record::SetCredential { user, scram, sealed } => {
                 Arc::make_mut(&mut self.access).set_credential(user, *scram, sealed.as_ref());
             }
+            Record::AddAcl(acl) => Arc::make_mut(&mut self.access).acls.add(acl),
+            Record::RemoveAcl(acl) => Arc::make_mut(&mut self.access).acls.remove(acl),
+            Record::SetQuota { entity, flow, rate } => Arc::make_mut(&mut self.access).quotas.set(entity, *flow, *rate),
             Record::ReserveProducerIds { count } => {
                 self.next_producer_id = self.next_producer_id.saturating_add(*count);
             }

@@ -17,7 +17,10 @@ mod record;
 mod refusal;
 mod topic;
 
-pub use access::{Access, Scram, SealedCredential};
+pub use access::{
+    Access, Acl, AclEntry, Acls, CLUSTER_NAME, Entity, Flow, Operation, Pattern, Permission, Quotas, ResourceKind,
+    Scram, SealedCredential, Subject, WILDCARD,
+};
 pub use broker::{Broker, BrokerState, Endpoint, Registration, Site, Trust};
 pub use ids::{BrokerEpoch, BrokerId, BrokerList, PartitionId, TopicId, uuid_text};
 pub use image::{Deletion, Health, Image};

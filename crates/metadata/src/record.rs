@@ -4,7 +4,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::config::Configs;
 use crate::{
-    BrokerId, BrokerList, Deletion, LogEnd, PartitionId, Registration, Scram, SealedCredential, TopicId, Trust,
+    Acl, BrokerId, BrokerList, Deletion, Entity, Flow, LogEnd, PartitionId, Registration, Scram, SealedCredential,
+    TopicId, Trust,
 };
 
 /// One change of the image. The names here are stored: they and their meaning are frozen (rule 8).
@@ -97,6 +98,14 @@ pub enum Record {
         user: String,
         scram: Scram,
         sealed: Option<SealedCredential>,
+    },
+    AddAcl(Box<Acl>),
+    RemoveAcl(Box<Acl>),
+    /// In bytes a second. `None` removes it.
+    SetQuota {
+        entity: Entity,
+        flow: Flow,
+        rate: Option<u64>,
     },
     ReserveProducerIds {
         count: i64,

@@ -1,6 +1,6 @@
 //! The settings for who may connect, how, and within which limits. Each broker reads them as it starts.
 
-use super::Kind::{ListOf, Long, OneOf, Text};
+use super::Kind::{Flag, ListOf, Long, OneOf, Text};
 use super::Scope::{Broker, Reserved};
 use super::{Kind, Setting};
 
@@ -45,6 +45,16 @@ pub const LISTENER_SETTINGS: &[Setting] = &[
 ];
 
 pub(super) const SECURITY: &[Setting] = &[
+    Setting::new("allow.everyone.if.no.acl.found", Flag, "false", "Whether a resource that has no ACL is open to all.")
+        .scope(Reserved),
+    Setting::unset(
+        "authorizer.class.name",
+        OneOf(&["org.apache.kafka.metadata.authorizer.StandardAuthorizer", "kafka.security.authorizer.AclAuthorizer"]),
+        "Either name turns ACLs on. Unset: every client that gets in may do everything.",
+    )
+    .scope(Reserved),
+    Setting::unset("super.users", Text, "Principals that no ACL binds, between semicolons: User:admin;User:CN=ops.")
+        .scope(Reserved),
     Setting::new(
         "connection.failed.authentication.delay.ms",
         Kind::int(0),

@@ -1,20 +1,20 @@
 //! Pure functions from an image to the records that change it. The store re-runs them until a swap lands, so what
 //! they check holds at the moment their records apply (rule 1).
 
+mod access;
 mod brokers;
 mod configs;
-mod credentials;
 mod gate;
 mod leadership;
 mod scaling;
 mod topics;
 
+pub use access::{add_acl, delete_credential, set_credential, set_quota};
 pub use brokers::{
     Actor, PRODUCER_ID_BLOCK, VolumeEvidence, confirm_deletions, fence_expired, fence_refused, register,
     reserve_producer_ids, resign, stop, unfence,
 };
 pub use configs::{ConfigEdit, alter_broker_configs, alter_topic_configs, declare, declare_more};
-pub use credentials::{delete_credential, set_credential};
 pub use gate::{Disruption, admit, check_volume_is_spare, has_caught_up, release, unregister};
 pub use leadership::{
     change_isr, confirm_synced, disown, elect_preferred, elect_unclean, hand_over, hand_over_all, reassign,

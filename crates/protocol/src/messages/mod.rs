@@ -5,6 +5,7 @@
 
 pub mod add_offsets_to_txn;
 pub mod add_partitions_to_txn;
+pub mod alter_client_quotas;
 pub mod alter_configs;
 pub mod alter_partition_reassignments;
 pub mod alter_user_scram_credentials;
@@ -12,11 +13,15 @@ pub mod api_versions;
 pub mod consumer_group_describe;
 pub mod consumer_group_heartbeat;
 pub mod consumer_protocol;
+pub mod create_acls;
 pub mod create_partitions;
 pub mod create_topics;
+pub mod delete_acls;
 pub mod delete_groups;
 pub mod delete_records;
 pub mod delete_topics;
+pub mod describe_acls;
+pub mod describe_client_quotas;
 pub mod describe_cluster;
 pub mod describe_configs;
 pub mod describe_groups;
@@ -105,6 +110,9 @@ apis! {
     26 EndTxn: end_txn::{EndTxnRequest, EndTxnResponse},
     27 WriteTxnMarkers: write_txn_markers::{WriteTxnMarkersRequest, WriteTxnMarkersResponse},
     28 TxnOffsetCommit: txn_offset_commit::{TxnOffsetCommitRequest, TxnOffsetCommitResponse},
+    29 DescribeAcls: describe_acls::{DescribeAclsRequest, DescribeAclsResponse},
+    30 CreateAcls: create_acls::{CreateAclsRequest, CreateAclsResponse},
+    31 DeleteAcls: delete_acls::{DeleteAclsRequest, DeleteAclsResponse},
     32 DescribeConfigs: describe_configs::{DescribeConfigsRequest, DescribeConfigsResponse},
     33 AlterConfigs: alter_configs::{AlterConfigsRequest, AlterConfigsResponse},
     35 DescribeLogDirs: describe_log_dirs::{DescribeLogDirsRequest, DescribeLogDirsResponse},
@@ -119,6 +127,8 @@ apis! {
     46 ListPartitionReassignments:
         list_partition_reassignments::{ListPartitionReassignmentsRequest, ListPartitionReassignmentsResponse},
     47 OffsetDelete: offset_delete::{OffsetDeleteRequest, OffsetDeleteResponse},
+    48 DescribeClientQuotas: describe_client_quotas::{DescribeClientQuotasRequest, DescribeClientQuotasResponse},
+    49 AlterClientQuotas: alter_client_quotas::{AlterClientQuotasRequest, AlterClientQuotasResponse},
     50 DescribeUserScramCredentials:
         describe_user_scram_credentials::{DescribeUserScramCredentialsRequest, DescribeUserScramCredentialsResponse},
     51 AlterUserScramCredentials:

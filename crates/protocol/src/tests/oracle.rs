@@ -73,7 +73,8 @@ fn fields(value: &dyn Debug) -> Vec<String> {
             Some((name, code)) if name.ends_with("error_code") => {
                 Some(format!("{name}: {}", code.parse().map_or(code.to_owned(), |code| ErrorCode(code).to_string())))
             }
-            _ => Some(line.to_owned()),
+            // The oracle has `_match` for a keyword.
+            _ => Some(line.trim_start_matches('_').to_owned()),
         })
         .collect()
 }

@@ -58,6 +58,7 @@ leaves! {
     rng;
     bool = rng.bool(),
     i8 = rng.i8(..),
+    f64 = rng.f64(),
     i16 = rng.i16(..),
     i32 = rng.i32(..),
     i64 = rng.i64(..),

@@ -1,14 +1,24 @@
-//! Who may come in.
+//! Who may come in, do what, and how fast.
+
+mod acl;
+mod quota;
 
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
+
+pub use self::acl::{Acl, AclEntry, Acls, CLUSTER_NAME, Operation, Pattern, Permission, ResourceKind, WILDCARD};
+pub use self::quota::{Entity, Flow, Quotas, Subject};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Access {
     /// By user name. No user has none.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub credentials: BTreeMap<String, BTreeMap<Scram, SealedCredential>>,
+    #[serde(default, skip_serializing_if = "Acls::is_empty")]
+    pub acls: Acls,
+    #[serde(default, skip_serializing_if = "Quotas::is_empty")]
+    pub quotas: Quotas,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
