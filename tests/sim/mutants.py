@@ -77,6 +77,30 @@ MUTANTS = [
         "«log.purged_below() != leader_purged_below»",
         "false",
     ),
+    Mutant(
+        "rule 21: a transaction's first write is not verified",
+        REPLICA + "txn/gate.rs",
+        "if appends_nothing || «is_vouched_for(local, producer, cx)» {",
+        "true",
+    ),
+    Mutant(
+        "transactions: readers see past an open one",
+        REPLICA + "partition.rs",
+        "«log.last_stable_offset()»",
+        "log.high_watermark()",
+    ),
+    Mutant(
+        "transactions: a new coordinator does not finish the decided ones",
+        "crates/txn/src/coordinator.rs",
+        "if «is_decided» {",
+        "false",
+    ),
+    Mutant(
+        "transactions: a group takes the offsets of an aborted one",
+        "crates/group/src/pending.rs",
+        "«verdict == Verdict::Commit»",
+        "true",
+    ),
 ]
 
 
