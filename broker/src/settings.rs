@@ -81,6 +81,11 @@ impl Settings {
         self.for_listeners.keys()
     }
 
+    /// The names of those that were set for this listener alone.
+    pub fn own_settings(&self, listener: &str) -> impl Iterator<Item = &String> {
+        self.for_listeners.get(listener).into_iter().flat_map(Configs::keys)
+    }
+
     /// The listener's own value, or else the one for all.
     pub fn of_listener(&self, listener: &str, setting: &str) -> Option<&str> {
         let own = self.for_listeners.get(listener).and_then(|own| own.get(setting));

@@ -37,8 +37,7 @@ WAYS = [
 
 @pytest.fixture(scope="module")
 def cluster(tmp_path_factory):
-    lifetime = {"listener.name.sasl_plaintext.connections.max.reauth.ms": 3000}
-    secured = SecuredCluster(tmp_path_factory.mktemp("secured"), settings=lifetime)
+    secured = SecuredCluster(tmp_path_factory.mktemp("secured"))
     # As in the middle of the roll that turns encryption on.
     secured.brokers[2].settings["security.inter.broker.protocol"] = "PLAINTEXT"
     try:
@@ -151,11 +150,13 @@ def connect(cluster, listener, authority, certificate=None):
     return context.wrap_socket(socket.create_connection((host, port), DEADLINE_S), server_hostname=host)
 
 
-def test_a_client_renews_its_login_and_writes_on(cluster, caplog):
-    topic, outcomes = cluster.create_topic(replicas=[[0]]), []
+def test_a_client_renews_its_login_and_writes_on(lone, caplog):
+    lone.brokers[0].settings["connections.max.reauth.ms"] = 2000
+    lone.start()
+    topic, outcomes = lone.create_topic(), []
     caplog.set_level(logging.DEBUG)
     tracing = {"debug": "broker", "log_level": 7, "logger": logging.getLogger("librdkafka")}
-    producer = Producer({**cluster.config_for(Way("sasl_plaintext", "SCRAM-SHA-256")), **tracing})
+    producer = Producer({**lone.config_for(Way("sasl_plaintext", "SCRAM-SHA-256")), **tracing})
 
     def has_renewed():
         renewed = re.search(r"/0: Broker changed state UP -> REAUTH", caplog.text)

@@ -19,7 +19,7 @@ use tokio::time::Instant;
 use super::fetch_session::{Subscription, Wanted};
 use super::lookup::{Isolation, LeaderHints, TopicRef, check_epoch};
 use super::offset_for_leader_epoch::end_of_epoch;
-use super::{Api, Call, Client, Pending, Start, encode};
+use super::{Api, Call, Client, Guard, Pending, Start, encode};
 use crate::replica::{Hosted, Input, Position, Serving, View, Watcher};
 
 pub(super) const API: Api = Api {
@@ -33,6 +33,8 @@ pub(super) const API: Api = Api {
 const FIRST_RACK_VERSION: i16 = 11;
 /// Keeps a response's length within an `i32`, whatever `fetch.max.bytes` says.
 const MAX_RESPONSE_BYTES: usize = 1 << 30;
+/// A client cannot renew its login while it waits for an answer.
+const LOGIN_GRACE: Duration = Duration::from_secs(60);
 const MAX_SECONDS_OF_QUOTA: u64 = 2;
 
 /// What a connection keeps from one fetch to the next.
@@ -120,8 +122,12 @@ async fn fetch(call: &Call, mut request: FetchRequest) -> io::Result<(FetchRespo
     }
     let deadline = Instant::now() + Duration::from_millis(request.max_wait_ms.max(0) as u64);
     loop {
-        let hosted = broker.hosted();
-        let inspect = |wanted| inspect(call, &request, &hosted, wanted, &state.watcher);
+        // Fetches can be parked and queued for hours, so the rights that they arrived with will not do.
+        if let Some(reason) = call.client.session.lock().lapse(LOGIN_GRACE, |user| call.client.user_exists(user)) {
+            return Err(io::Error::other(reason));
+        }
+        let (hosted, guard) = (broker.hosted(), call.client.guard());
+        let inspect = |wanted| inspect(call, guard.as_ref(), &request, &hosted, wanted, &state.watcher);
         let mut found: Vec<Found> = state.subscription.wanted.iter().map(inspect).collect();
         let budget = (request.max_bytes.max(0) as usize).min(hosted.fetch_max_bytes).min(MAX_RESPONSE_BYTES);
         let first = found.iter().position(|found| found.id.is_some() && found.id == state.starved).unwrap_or(0);
@@ -145,7 +151,14 @@ fn rotated(first: usize, count: usize) -> impl Iterator<Item = usize> {
     (first..count).chain(0..first)
 }
 
-fn inspect(call: &Call, request: &FetchRequest, hosted: &Hosted, wanted: &Wanted, watcher: &Watcher) -> Found {
+fn inspect(
+    call: &Call,
+    guard: Option<&Guard>,
+    request: &FetchRequest,
+    hosted: &Hosted,
+    wanted: &Wanted,
+    watcher: &Watcher,
+) -> Found {
     let mut found = Found::default();
     let asked = &wanted.request;
     let mut check = || {
@@ -158,7 +171,7 @@ fn inspect(call: &Call, request: &FetchRequest, hosted: &Hosted, wanted: &Wanted
             TopicRef::Name(name) => name,
             TopicRef::Id(_) => &topic?.name[..],
         };
-        call.check(Operation::Read, Resource::Topic(name))?;
+        guard.map_or(Ok(()), |guard| guard.check(Operation::Read, Resource::Topic(name)))?;
         let id = PartitionId { topic: topic?.id, index: asked.partition };
         let partition = hosted.image.partition(id).ok_or(ErrorCode::UNKNOWN_TOPIC_OR_PARTITION)?;
         found.id = Some(id);

@@ -73,16 +73,23 @@ impl Serve for FindCoordinatorRequest {
     }
 
     async fn serve(self, call: Call) -> FindCoordinatorResponse {
+        let check = |key: &str| {
+            let resource =
+                if self.key_type == GROUP_KEY { Resource::Group(key) } else { Resource::TransactionalId(key) };
+            call.check(Operation::Describe, resource).map_err(Failure::denied)
+        };
+        let has_several_keys = call.version() >= FIRST_VERSION_WITH_SEVERAL_KEYS;
+        let keys = if has_several_keys { &self.coordinator_keys[..] } else { std::slice::from_ref(&self.key) };
         let ready = match self.key_type {
+            // Nothing is created for a client that will be refused.
+            _ if keys.iter().all(|key| check(key).is_err()) => Ok(()),
             GROUP_KEY => ensure_topic(call.broker(), OFFSETS_TOPIC).await,
             TRANSACTION_KEY => ensure_topic(call.broker(), TRANSACTIONS_TOPIC).await,
             other => Err(Failure::invalid(format!("there are no coordinators for keys of type {other}"))),
         };
         let image = &call.broker().hosted().image;
         let look_up = |key: &str| {
-            let resource =
-                if self.key_type == GROUP_KEY { Resource::Group(key) } else { Resource::TransactionalId(key) };
-            call.check(Operation::Describe, resource).map_err(Failure::denied)?;
+            check(key)?;
             ready.clone().and_then(|()| locate(image, &call.client.listener.name, self.key_type, key))
         };
         let find = |key: String| match look_up(&key) {
@@ -94,7 +101,7 @@ impl Serve for FindCoordinatorRequest {
                 Coordinator { key, node_id: -1, host, port: -1, error_code: code, error_message }
             }
         };
-        if call.version() >= FIRST_VERSION_WITH_SEVERAL_KEYS {
+        if has_several_keys {
             let coordinators = self.coordinator_keys.into_iter().map(find).collect();
             return FindCoordinatorResponse { coordinators, ..Default::default() };
         }

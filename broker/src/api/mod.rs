@@ -63,6 +63,7 @@ use std::io;
 use std::net::SocketAddr;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -73,6 +74,7 @@ use taffrail_log::Slice;
 use taffrail_protocol::{Part, Request, RequestHeader, decode_request, encode_response, messages as m};
 
 use self::guard::{Guard, Screened};
+pub use self::sasl::MAX_LOGIN_REQUEST_BYTES;
 use crate::auth::{Listener, Session, Turn};
 use crate::broker::Broker;
 use crate::net::{Account, Chunk};
@@ -137,8 +139,10 @@ pub type Pending = BoxFuture<'static, io::Result<Vec<Chunk>>>;
 
 pub struct Started {
     pub answer: Pending,
-    /// What it counts for until it is answered, mostly memory. The connection reads no further while they hold much.
+    /// The memory that it holds until it is answered. The connection reads no further while its requests hold much.
     pub held_bytes: usize,
+    /// What it counts for on its connection besides.
+    pub weight_bytes: usize,
     pub next: Next,
 }
 
@@ -204,12 +208,28 @@ pub struct Client {
     pub account: Account,
     pub session: parking_lot::Mutex<Session>,
     fetching: tokio::sync::Mutex<fetch::Fetching>,
+    has_produced: AtomicBool,
 }
 
 impl Client {
     pub fn new(broker: Arc<Broker>, listener: Arc<Listener>, address: SocketAddr, principal: Principal) -> Self {
         let (account, session) = (Account::new(broker.memory.clone()), Session::new(&listener, principal).into());
-        Self { broker, listener, address, account, session, fetching: Default::default() }
+        Self { broker, listener, address, account, session, fetching: Default::default(), has_produced: false.into() }
+    }
+
+    /// Its rights as of now, if the broker has an authorizer.
+    fn guard(&self) -> Option<Guard> {
+        let (policy, principal) = (self.broker.settings.policy.clone()?, self.session.lock().principal().clone());
+        Some(Guard(Rights {
+            principal,
+            host: self.address.ip(),
+            access: self.broker.hosted().image.access.clone(),
+            policy,
+        }))
+    }
+
+    fn user_exists(&self, name: &str) -> bool {
+        self.broker.metadata.image().access.credentials.contains_key(name)
     }
 }
 
@@ -224,11 +244,7 @@ struct Call {
 impl Call {
     fn decode<R: Request>(client: &Arc<Client>, frame: Bytes) -> io::Result<(Self, R)> {
         let (header, request) = decode_request(frame).map_err(|error| bad_request(format!("{}: {error}", R::NAME)))?;
-        let guard = client.broker.settings.policy.clone().map(|policy| {
-            let (principal, access) =
-                (client.session.lock().principal().clone(), client.broker.hosted().image.access.clone());
-            Guard(Rights { principal, host: client.address.ip(), access, policy })
-        });
+        let guard = client.guard();
         Ok((Self { client: client.clone(), header, guard }, request))
     }
 
@@ -278,7 +294,7 @@ fn start_served<R: Serve>(client: &Arc<Client>, frame: Bytes) -> io::Result<Pend
 }
 
 pub async fn start(client: &Arc<Client>, frame: Bytes) -> io::Result<Started> {
-    let turn = client.session.lock().turn(|user| client.broker.metadata.image().access.credentials.contains_key(user));
+    let turn = client.session.lock().turn(|user| client.user_exists(user));
     if turn == Turn::RawToken {
         return sasl::raw_token(client, frame).await;
     }
@@ -288,7 +304,8 @@ pub async fn start(client: &Arc<Client>, frame: Bytes) -> io::Result<Started> {
     };
     client.broker.metrics.count_request(position);
     if let Turn::Login(reason) = turn
-        && ![m::api_versions::ApiVersionsRequest::KEY, sasl::HANDSHAKE.key, sasl::AUTHENTICATE.key].contains(&key)
+        && ![sasl::HANDSHAKE.key, sasl::AUTHENTICATE.key].contains(&key)
+        && (key != m::api_versions::ApiVersionsRequest::KEY || !client.session.lock().is_stranger())
     {
         return Err(bad_request(format!("it sent {}, but {reason}", api.name)));
     }
@@ -297,13 +314,13 @@ pub async fn start(client: &Arc<Client>, frame: Bytes) -> io::Result<Started> {
     if !api.versions.contains(&version) {
         return match key {
             m::api_versions::ApiVersionsRequest::KEY => {
-                Ok(Started { answer: api_versions::refuse(correlation_id), held_bytes, next })
+                Ok(Started { answer: api_versions::refuse(correlation_id), held_bytes, weight_bytes: 0, next })
             }
             _ => Err(bad_request(format!("version {version} of {} is not served", api.name))),
         };
     }
     match api.start {
-        Start::Now(start) => Ok(Started { answer: start(client, frame)?, held_bytes, next }),
+        Start::Now(start) => Ok(Started { answer: start(client, frame)?, held_bytes, weight_bytes: 0, next }),
         Start::Produce => produce::start(client, frame).await,
         Start::SaslHandshake => sasl::shake_hands(client, frame),
         Start::SaslAuthenticate => sasl::authenticate(client, frame).await,

@@ -2,6 +2,7 @@
 
 use std::io;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use bytes::Bytes;
 use futures::FutureExt;
@@ -134,8 +135,11 @@ async fn prepare(
     Ok(Write { partition: PartitionId { topic: topic.id, index }, batch, leader_epoch: None })
 }
 
-/// An id that no topic has names nothing to have a right on, and is refused as unknown.
 fn check_rights(call: &Call, claim: Option<&Claim>, topic: Option<&String>) -> Checked<()> {
+    // The engine remembers refused producers, and has room for only so many.
+    if topic.is_none() && call.guard.as_ref().is_some_and(|guard| !guard.0.allow_writing_somewhere()) {
+        return Err(refusal(ErrorCode::UNKNOWN_TOPIC_ID, "no topic has this id"));
+    }
     let id = claim.map(|claim| Resource::TransactionalId(&claim.transactional_id));
     let mut written = id.into_iter().chain(topic.map(|name| Resource::Topic(name)));
     written
@@ -159,12 +163,15 @@ pub(super) async fn start(client: &Arc<Client>, frame: Bytes) -> io::Result<Star
     let (call, request) = Call::decode::<ProduceRequest>(client, frame)?;
     let (broker, version) = (&client.broker, call.version());
     let allowance = call.allowance(Flow::Produce);
-    call.wait_out_debt(allowance.as_ref()).await;
+    // Later ones wait before they are read, and so hold no memory meanwhile.
+    if !client.has_produced.swap(true, Ordering::Relaxed) {
+        call.wait_out_debt(allowance.as_ref()).await;
+    }
     let throttle = call.charge(allowance.as_ref(), size_bytes);
     let hosted = broker.hosted();
     // The records go to the log, but each topic's and partition's answer waits in memory.
     let answer_bytes = |data: &TopicProduceData| data.name.len() + ANSWER_BYTES * (1 + data.partition_data.len());
-    let mut held_bytes = request.topic_data.iter().map(answer_bytes).sum::<usize>() + size_bytes / RECORDS_DISCOUNT;
+    let mut held_bytes = request.topic_data.iter().map(answer_bytes).sum::<usize>();
     let mut errors_left = MAX_RECORD_ERRORS;
     let claim = request.transactional_id.as_deref().map(|id| call.claim(id, FIRST_TRANSACTIONS_V2_VERSION));
     let mut response = ProduceResponse { throttle_time_ms: throttle.as_millis() as i32, ..Default::default() };
@@ -221,7 +228,7 @@ pub(super) async fn start(client: &Arc<Client>, frame: Bytes) -> io::Result<Star
         }
     };
     let next = if throttle.is_zero() { Next::Overlaps } else { Next::WaitsFor(throttle) };
-    Ok(Started { answer: answer.boxed(), held_bytes, next })
+    Ok(Started { answer: answer.boxed(), held_bytes, weight_bytes: size_bytes / RECORDS_DISCOUNT, next })
 }
 
 fn fill_in(

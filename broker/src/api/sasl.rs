@@ -13,12 +13,15 @@ use taffrail_protocol::{ErrorCode, Request};
 use tokio::sync::Semaphore;
 
 use super::admin::Failure;
-use super::{Api, Call, Client, Next, Start, Started, encode};
+use super::{Api, Call, Client, Next, Start, Started, bad_request, encode};
 use crate::auth::Framing;
 use crate::net::Chunk;
 
 pub(super) const HANDSHAKE: Api = api::<SaslHandshakeRequest>(Start::SaslHandshake);
 pub(super) const AUTHENTICATE: Api = api::<SaslAuthenticateRequest>(Start::SaslAuthenticate);
+
+/// A login's tokens have a few hundred bytes. Under this limit a stranger needs none of the memory for clients.
+pub const MAX_LOGIN_REQUEST_BYTES: usize = 4_000;
 
 /// Checking a password is slow on purpose, and strangers can ask for it. They get one thread.
 static CHECKS: Semaphore = Semaphore::const_new(1);
@@ -31,7 +34,7 @@ const fn api<R: Request>(start: Start) -> Api {
 fn answer<R: Request>(call: &Call, response: &R::Response, refusal: Option<String>) -> Started {
     let chunks = encode::<R>(call.header.correlation_id, call.version(), response, Vec::new());
     let next = refusal.map_or(Next::Overlaps, |reason| Next::Close(io::Error::other(reason)));
-    Started { answer: std::future::ready(Ok(chunks)).boxed(), held_bytes: 0, next }
+    Started { answer: std::future::ready(Ok(chunks)).boxed(), held_bytes: 0, weight_bytes: 0, next }
 }
 
 pub(super) fn shake_hands(client: &Arc<Client>, frame: Bytes) -> io::Result<Started> {
@@ -65,7 +68,7 @@ pub(super) async fn raw_token(client: &Arc<Client>, frame: Bytes) -> io::Result<
     let token = step(client, &frame).await?.map_err(|refused| io::Error::other(refused.logged))?;
     let framed = [&(token.len() as u32).to_be_bytes(), &token[..]].concat();
     let answer = std::future::ready(Ok(vec![Chunk::Bytes(framed.into())])).boxed();
-    Ok(Started { answer, held_bytes: 0, next: Next::Overlaps })
+    Ok(Started { answer, held_bytes: 0, weight_bytes: 0, next: Next::Overlaps })
 }
 
 struct Refused {
@@ -74,6 +77,9 @@ struct Refused {
 }
 
 async fn step(client: &Arc<Client>, token: &[u8]) -> io::Result<Result<Bytes, Refused>> {
+    if token.len() > MAX_LOGIN_REQUEST_BYTES {
+        return Err(bad_request(format!("a SASL token has at most {MAX_LOGIN_REQUEST_BYTES} bytes")));
+    }
     let Some((mechanism, framing, exchange)) = client.session.lock().take_exchange() else {
         let told = Failure::new(ErrorCode::ILLEGAL_SASL_STATE, "no SaslHandshake came before this token");
         return Ok(Err(Refused { logged: told.message.clone(), told }));

@@ -27,7 +27,7 @@ impl Call {
         self.broker().meters.lock().charge(allowance, bytes, now).min(MAX_WAIT)
     }
 
-    /// So that neither a new connection nor a second one escapes the wait.
+    /// So that a new connection does not escape the wait.
     pub(super) async fn wait_out_debt(&self, allowance: Option<&Allowance>) {
         let debt = self.charge(allowance, 0);
         if !debt.is_zero() {

@@ -98,6 +98,11 @@ impl Listener {
                 "PLAIN would send passwords unencrypted: use SASL_SSL, or take it out of sasl.enabled.mechanisms"
             );
         }
+        let is_ignored =
+            |setting: &&String| if setting.starts_with("ssl.") { tls.is_none() } else { mechanisms.is_empty() };
+        if let Some(ignored) = settings.own_settings(name).find(is_ignored) {
+            bail!("its {ignored} would have no effect: give it another protocol in listener.security.protocol.map");
+        }
         let lifetime_ms = get("connections.max.reauth.ms").and_then(|ms| ms.parse().ok()).filter(|ms| *ms > 0);
         Ok(Self { name: name.to_owned(), tls, mechanisms, login_lifetime: lifetime_ms.map(Duration::from_millis) })
     }
@@ -124,7 +129,8 @@ mod tests {
 
     #[test]
     fn a_listener_that_would_be_less_safe_than_it_looks_is_refused() {
-        let cases: [(&str, &[&str], &str); 6] = [
+        let cases: [(&str, &[&str], &str); 7] = [
+            ("mutual", &["listener.name.mutual.ssl.client.auth=required"], "would have no effect"),
             ("ssl", &[], "it needs ssl.keystore.location"),
             ("ssl", &["ssl.client.auth=required"], "it needs ssl.truststore.location"),
             ("sasl_plaintext", &["sasl.enabled.mechanisms=PLAIN"], "would send passwords unencrypted"),

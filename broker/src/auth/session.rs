@@ -33,7 +33,7 @@ pub enum Framing {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Turn {
     Anything,
-    /// ApiVersions, or a step of a login. Any other request ends the connection, for this reason.
+    /// A step of a login, or a stranger's ApiVersions. Any other request ends the connection, for this reason.
     Login(&'static str),
     RawToken,
 }
@@ -57,12 +57,16 @@ impl Session {
         match (&self.exchange, self.login) {
             (Some((_, Framing::Raw, _)), _) => Turn::RawToken,
             (Some(_), _) | (None, Login::Missing) => Turn::Login("it has not logged in"),
-            (None, Login::NotNeeded) => Turn::Anything,
-            (None, Login::Done { expires, .. }) if expires.is_some_and(|expires| expires <= Instant::now()) => {
-                Turn::Login("its login has expired")
-            }
-            _ if user_exists(self.principal.name()) => Turn::Anything,
-            _ => Turn::Login("its user has been deleted"),
+            _ => self.lapse(Duration::ZERO, user_exists).map_or(Turn::Anything, Turn::Login),
+        }
+    }
+
+    /// Why its login holds no longer, if so. One that has expired within `grace` still does.
+    pub fn lapse(&self, grace: Duration, user_exists: impl FnOnce(&str) -> bool) -> Option<&'static str> {
+        match self.login {
+            Login::Done { expires: Some(expires), .. } if expires.elapsed() > grace => Some("its login has expired"),
+            Login::Done { .. } if !user_exists(self.principal.name()) => Some("its user has been deleted"),
+            _ => None,
         }
     }
 

@@ -11,14 +11,12 @@ use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use super::memory::Held;
 use super::{Chunk, FrameReader, Lane, Stream, send};
-use crate::api::{self, Client, Next, Pending};
+use crate::api::{self, Client, MAX_LOGIN_REQUEST_BYTES, Next, Pending};
 
 /// Requests of one connection that have started and are not answered yet. Beyond these, we stop reading.
 const MAX_PIPELINED: usize = 256;
 /// The same in bytes, as each API counts them. A request that holds all of it runs alone.
 const MAX_PIPELINED_BYTES: usize = 1 << 20;
-/// A login's tokens have a few hundred bytes. Under this limit a stranger needs none of the shared memory.
-const MAX_LOGIN_REQUEST_BYTES: usize = 4_000;
 /// Answers that are ready together leave together, up to this many pieces.
 const MAX_CHUNKS_PER_SEND: usize = 64;
 /// How long the requests of a client that has stopped sending may still take. It may be waiting for the answers, or
@@ -94,22 +92,28 @@ async fn read_requests<'a>(
             Err(error) if error.kind() == io::ErrorKind::InvalidData => Err(error),
             Ok(None) | Err(_) => return None,
         };
-        client.account.await_room().await;
+        // Running one that has a buffer frees more than it takes.
+        if !frames.has_reservation() {
+            client.account.await_room().await;
+        }
         let started = async { api::start(client, frame?).await }.await;
-        frames.release_if_empty();
+        frames.finish_frame();
         match started {
             Ok(started) => {
                 let memory = client.account.overdraw(Lane::Ordinary, started.held_bytes);
                 let share = if matches!(started.next, Next::WaitsForTheAnswer) {
                     MAX_PIPELINED_BYTES
                 } else {
-                    started.held_bytes
+                    started.held_bytes + started.weight_bytes
                 };
                 permit.merge(reserve(share).await.ok()?);
                 slot.send((started.answer, permit, Some(memory)));
                 match started.next {
                     Next::Close(reason) => return Some(reason),
-                    Next::WaitsFor(throttle) => sleep(throttle).await,
+                    Next::WaitsFor(throttle) => {
+                        frames.shrink();
+                        sleep(throttle).await;
+                    }
                     Next::Overlaps | Next::WaitsForTheAnswer => {}
                 }
             }

@@ -33,7 +33,14 @@ pub struct Memory {
 #[derive(Default)]
 struct Pool {
     used_bytes: AtomicUsize,
-    /// Held by the first of those who wait.
+    /// Those who want memory, and those who only wait for an overdraft to end. In one line they could block each other.
+    takers: Line,
+    readers: Line,
+}
+
+#[derive(Default)]
+struct Line {
+    /// Held by the first in it.
     turn: tokio::sync::Mutex<()>,
     freed: Notify,
 }
@@ -62,9 +69,9 @@ fn charged(held_bytes: usize) -> usize {
     held_bytes.saturating_sub(ALLOWANCE_BYTES)
 }
 
-impl Pool {
-    fn has_waiters(&self) -> bool {
-        self.turn.try_lock().is_err()
+impl Line {
+    fn is_empty(&self) -> bool {
+        self.turn.try_lock().is_ok()
     }
 }
 
@@ -83,9 +90,8 @@ impl Memory {
         self.pools.iter().map(|pool| pool.used_bytes.load(Ordering::Relaxed)).sum()
     }
 
-    async fn wait_in_line<T>(&self, lane: Lane, attempt: impl Fn() -> Option<T>) -> T {
-        let pool = &self.pools[lane as usize];
-        let _turn = pool.turn.lock().await;
+    async fn wait_in_line<T>(&self, line: &Line, attempt: impl Fn() -> Option<T>) -> T {
+        let _turn = line.turn.lock().await;
         let mut remind_at = Instant::now();
         loop {
             if let Some(done) = attempt() {
@@ -95,7 +101,7 @@ impl Memory {
                 remind_at = Instant::now() + REMINDER_INTERVAL;
                 self.shortage.notify_waiters();
             }
-            let _ = timeout(REMINDER_INTERVAL, pool.freed.notified()).await;
+            let _ = timeout(REMINDER_INTERVAL, line.freed.notified()).await;
         }
     }
 }
@@ -107,7 +113,7 @@ impl Account {
 
     /// `None` if there is no room, or others are waiting for it.
     pub fn try_take(&self, lane: Lane, bytes: usize) -> Option<Held<'_>> {
-        if self.pool(lane).has_waiters() { None } else { self.add(lane, bytes, self.memory.lane_bytes) }
+        if self.pool(lane).takers.is_empty() { self.add(lane, bytes, self.memory.lane_bytes) } else { None }
     }
 
     /// A connection that holds some of the large lane already gets more at once, or it could wait for itself.
@@ -118,7 +124,11 @@ impl Account {
         }
         match self.try_take(lane, bytes) {
             Some(held) => held,
-            None => self.memory.wait_in_line(lane, || self.add(lane, bytes, self.memory.lane_bytes)).await,
+            None => {
+                self.memory
+                    .wait_in_line(&self.pool(lane).takers, || self.add(lane, bytes, self.memory.lane_bytes))
+                    .await
+            }
         }
     }
 
@@ -132,8 +142,13 @@ impl Account {
         let used_bytes = &self.pool(Lane::Ordinary).used_bytes;
         let has_room = || (used_bytes.load(Ordering::Relaxed) <= self.memory.lane_bytes).then_some(());
         if has_room().is_none() {
-            self.memory.wait_in_line(Lane::Ordinary, has_room).await;
+            self.memory.wait_in_line(&self.pool(Lane::Ordinary).readers, has_room).await;
         }
+    }
+
+    /// Whether anybody waits for this lane.
+    pub fn is_short(&self, lane: Lane) -> bool {
+        !(self.pool(lane).takers.is_empty() && self.pool(lane).readers.is_empty())
     }
 
     /// Resolves once the connection has kept memory from others without getting anywhere.
@@ -143,7 +158,7 @@ impl Account {
             self.memory.shortage.notified().await;
             let spells = [Lane::Ordinary, Lane::Large].map(|lane| {
                 let balance = self.balance(lane);
-                (charged(balance.held_bytes) > 0 && self.pool(lane).has_waiters()).then_some(balance.spells)
+                (charged(balance.held_bytes) > 0 && self.is_short(lane)).then_some(balance.spells)
             });
             let (now, moved) = (Instant::now(), moved_bytes());
             match watched {
@@ -187,7 +202,7 @@ impl Drop for Held<'_> {
         if freed_bytes > 0 {
             let pool = self.account.pool(self.lane);
             pool.used_bytes.fetch_sub(freed_bytes, Ordering::Relaxed);
-            pool.freed.notify_one();
+            [&pool.takers, &pool.readers].into_iter().for_each(|line| line.freed.notify_one());
         }
     }
 }
@@ -218,6 +233,19 @@ mod tests {
         assert!(first.await_room().now_or_never().is_none());
         drop((all, ordinary, answer));
         assert_eq!(first.memory.used_bytes(), 0);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn an_overdraft_ends_for_readers_while_another_still_waits_for_memory() {
+        let [holder, taker, reader] = accounts();
+        let (_held, answer) =
+            (holder.take(Lane::Ordinary, LANE_BYTES).await, holder.overdraw(Lane::Ordinary, LANE_BYTES));
+        tokio::select! {
+            biased;
+            _ = taker.take(Lane::Ordinary, LANE_BYTES) => panic!("there was no room"),
+            _ = async { tokio::join!(reader.await_room(), async { drop(answer) }) } => {}
+            () = tokio::time::sleep(Duration::from_secs(60)) => panic!("the reader is stuck"),
+        }
     }
 
     #[tokio::test(start_paused = true)]

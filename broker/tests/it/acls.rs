@@ -340,6 +340,24 @@ fn listings_show_only_what_their_caller_may_see() {
 }
 
 #[test]
+fn a_fetch_that_is_parked_loses_its_right_with_its_acl_or_its_user() {
+    let mut trial = Trial::new();
+    let topic = trial.topic.clone();
+    let revoke_and_write = |trial: &mut Trial, offset, revoke: &dyn Fn(&mut Trial)| {
+        trial.grant_only([(Read, T)]);
+        let parked = trial.app.send(&parked_fetch(&topic, offset));
+        trial.app.assert_silent();
+        revoke(trial);
+        trial.admin.produce(&topic, batch(&["too late"]));
+        parked
+    };
+    let parked = revoke_and_write(&mut trial, 1, &|trial| trial.grant_only([]));
+    assert_eq!(only(trial.app.receive(parked)).error_code, ErrorCode::TOPIC_AUTHORIZATION_FAILED);
+    revoke_and_write(&mut trial, 2, &|trial| _ = crate::sasl::alter(&mut trial.admin, &[("app", 1)], &[]));
+    trial.app.assert_closed();
+}
+
+#[test]
 fn filters_select_as_in_kafka_and_bad_acls_are_refused() {
     let Trial { mut admin, cluster: _cluster, .. } = Trial::new();
     let acl = |name, pattern| AclCreation {

@@ -24,7 +24,7 @@ pub fn upsertion(name: &str) -> ScramCredentialUpsertion {
     ScramCredentialUpsertion { name: name.into(), mechanism: 1, iterations: 8192, salt, salted_password }
 }
 
-fn alter(client: &mut Client, deletions: &[(&str, i8)], upsertions: &[ScramCredentialUpsertion]) -> Vec<ErrorCode> {
+pub fn alter(client: &mut Client, deletions: &[(&str, i8)], upsertions: &[ScramCredentialUpsertion]) -> Vec<ErrorCode> {
     let deletion = |&(name, mechanism): &(&str, i8)| ScramCredentialDeletion { name: name.into(), mechanism };
     let request = AlterUserScramCredentialsRequest {
         deletions: deletions.iter().map(deletion).collect(),
@@ -159,6 +159,11 @@ fn a_login_lasts_for_its_lifetime_and_only_its_own_user_can_renew_it() {
         assert_eq!(log_in(&mut client, "app").session_lifetime_ms, 3_600_000);
         assert!(is_served(&mut client));
     }
+    let mut greedy = connect();
+    log_in(&mut greedy, "app");
+    shake_hands(&mut greedy, 1, "SCRAM-SHA-256");
+    greedy.send(&SaslAuthenticateRequest { auth_bytes: format!("n,,n=app,r={}", "x".repeat(4_000)).into() });
+    greedy.assert_closed();
     assert_eq!(log_in(&mut client, "other").error_code, ErrorCode::SASL_AUTHENTICATION_FAILED);
     client.assert_closed();
 

@@ -73,11 +73,17 @@ impl<'a> FrameReader<'a> {
         }
     }
 
-    /// Says that the last frame is dealt with. Asking for the next one says so too.
-    pub(super) fn release_if_empty(&mut self) {
-        if self.buffer.is_empty() {
+    /// Says that the last frame is dealt with. A sender that never pauses gives up its buffer here, if others wait.
+    pub(super) fn finish_frame(&mut self) {
+        let is_wanted = self.reserved.is_some() && self.account.is_some_and(|account| account.is_short(Lane::Ordinary));
+        if self.buffer.is_empty() || is_wanted {
             self.shrink();
         }
+    }
+
+    /// Whether the last frame is in memory that has been paid for.
+    pub(super) fn has_reservation(&self) -> bool {
+        self.reserved.is_some()
     }
 
     /// The next frame, if it has been read already.
@@ -106,7 +112,8 @@ impl<'a> FrameReader<'a> {
         }
     }
 
-    fn shrink(&mut self) {
+    /// Keeps only what has been read ahead.
+    pub(super) fn shrink(&mut self) {
         self.replace_buffer(BytesMut::from(&self.buffer[..]), false);
         self.reserved = None;
     }
@@ -129,6 +136,7 @@ impl<'a> FrameReader<'a> {
             whole.extend_from_slice(&self.buffer);
             self.replace_buffer(whole, false);
         } else if let Some(account) = self.account.filter(|_| self.reserved.is_none()) {
+            let _meanwhile = account.overdraw(Lane::Ordinary, self.buffer.len());
             (self.reserved, self.deadline) = (Some(account.take(Lane::Ordinary, BUFFER_BYTES).await), None);
         }
         Ok(())
@@ -143,7 +151,7 @@ impl<'a> FrameReader<'a> {
 
     fn fill(&mut self) -> io::Result<usize> {
         let (held, total) = (self.buffer.len(), self.frame_bytes()?.unwrap_or(0));
-        if self.reserved.is_none() && total <= BUFFER_BYTES {
+        if self.reserved.is_none() && total <= BUFFER_BYTES && self.max_frame_bytes >= SHORT_READ_AHEAD_BYTES {
             self.reserved = self.account.and_then(|account| account.try_take(Lane::Ordinary, BUFFER_BYTES));
         }
         let wanted = if total > BUFFER_BYTES && self.buffer.capacity() >= total {
