@@ -18,10 +18,11 @@ test: clients
 clients:
 	tests/clients/fetch-clients
 
-## Needs shellcheck and helm on PATH.
+## Needs shellcheck, helm and cargo-deny on PATH.
 lint: clients
 	cargo fmt --all --check
 	cargo clippy --locked --workspace --all-targets -- -D warnings
+	cargo deny --locked check licenses sources
 	$(VENV)/ruff check tests bench
 	$(VENV)/ruff format --check tests bench
 	$(VENV)/mypy
