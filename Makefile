@@ -23,8 +23,8 @@ lint: clients
 	cargo fmt --all --check
 	cargo clippy --locked --workspace --all-targets -- -D warnings
 	cargo deny --locked check licenses sources
-	$(VENV)/ruff check tests bench
-	$(VENV)/ruff format --check tests bench
+	$(VENV)/ruff check tests bench examples
+	$(VENV)/ruff format --check tests bench examples
 	$(VENV)/mypy
 	$(VENV)/python tests/sim/mutants.py --check
 	shellcheck $(SHELL_SCRIPTS)

@@ -25,25 +25,36 @@ pub struct ProducerId {
 pub struct Place {
     pub partition: i32,
     pub number: u32,
+    /// The transactions that ended before it. Each has left a marker, which takes an offset.
+    pub markers: u32,
 }
 
 pub struct Payload {
     template: Batch,
     record_bytes: usize,
+    pub transactional_id: Option<String>,
 }
 
 impl Payload {
     /// As many records of random bytes as fit in `batch_bytes`, and at least one.
-    pub fn new(producer: ProducerId, record_bytes: usize, batch_bytes: usize) -> Result<Self> {
+    pub fn new(
+        producer: ProducerId,
+        transactional_id: Option<String>,
+        record_bytes: usize,
+        batch_bytes: usize,
+    ) -> Result<Self> {
         ensure!(record_bytes >= MARK_BYTES, "a record must have {MARK_BYTES} bytes or more");
         let now_ms = SystemTime::now().duration_since(UNIX_EPOCH)?.as_millis() as i64;
         let mut builder = BatchBuilder::default().producer(producer.id, producer.epoch, 0);
+        if transactional_id.is_some() {
+            builder = builder.transactional();
+        }
         let (mut value, mut random) = (vec![0; record_bytes], fastrand::Rng::with_seed(1));
         loop {
             random.fill(&mut value);
             builder.push(now_ms, None, Some(&value), &[]);
             if HEADER_BYTES + builder.records_bytes() + record_bytes + RECORD_OVERHEAD_BYTES > batch_bytes {
-                return Ok(Self { template: builder.build(), record_bytes });
+                return Ok(Self { template: builder.build(), record_bytes, transactional_id });
             }
         }
     }
@@ -62,7 +73,7 @@ impl Payload {
     }
 
     pub fn base_offset(&self, place: Place) -> i64 {
-        i64::from(place.number) * self.records()
+        i64::from(place.number) * self.records() + i64::from(place.markers)
     }
 
     /// A buffer for [`Self::stamp`].
@@ -83,7 +94,7 @@ impl Payload {
 
     /// Fails unless `batch` is what was sent to `place`, at the offset where it belongs.
     pub fn check(&self, batch: &Batch, place: Place) -> Result<()> {
-        let (Place { partition, number }, header) = (place, &batch.header);
+        let (Place { partition, number, .. }, header) = (place, &batch.header);
         let (expected, found) = (self.base_offset(place), header.base_offset());
         ensure!(found == expected, "partition {partition} has a batch at offset {found} where {expected} was due");
         let (sent, at) = (&self.template.body, self.mark_at());
@@ -98,7 +109,7 @@ impl Payload {
     }
 
     fn sequence(&self, place: Place) -> i32 {
-        self.base_offset(place) as i32 & i32::MAX
+        self.base_offset(Place { markers: 0, ..place }) as i32 & i32::MAX
     }
 
     /// The mark ends the last value. Only that record's count of headers follows it.
@@ -115,10 +126,10 @@ fn mark(place: Place) -> [u8; MARK_BYTES] {
 mod tests {
     use super::*;
 
-    const PLACE: Place = Place { partition: 3, number: 7 };
+    const PLACE: Place = Place { partition: 3, number: 7, markers: 0 };
 
     fn payload(batch_bytes: usize) -> Payload {
-        Payload::new(ProducerId { id: 5, epoch: 0 }, 200, batch_bytes).unwrap()
+        Payload::new(ProducerId { id: 5, epoch: 0 }, None, 200, batch_bytes).unwrap()
     }
 
     fn stored(payload: &Payload, sent_to: Place, base_offset: i64) -> Batch {

@@ -12,10 +12,17 @@ QUICK_GROUPS = {
     "group.initial.rebalance.delay.ms": 0,
     "group.consumer.heartbeat.interval.ms": 200,
     "offsets.topic.num.partitions": 6,
+    "transaction.state.log.num.partitions": 3,
 }
 LOG_LINES = 40
 # They start first, so that no worker is left with one when the others have finished.
-SLOW_FILES = {"test_broker_failures.py", "test_groups.py", "test_partitions.py", "test_scenario.py"}
+SLOW_FILES = {
+    "test_broker_failures.py",
+    "test_exactly_once.py",
+    "test_groups.py",
+    "test_partitions.py",
+    "test_scenario.py",
+}
 
 
 def pytest_addoption(parser):

@@ -6,10 +6,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 import pytest
-from cluster import result
+from cluster import result, unique
 from kafka import KafkaAdminClient
 from kafka.errors import KafkaError
 from programs import CACHE, output_of, tool
+from records import produce, values
 from waiting import eventually
 
 DRIVERS = Path(__file__).with_name("drivers")
@@ -95,11 +96,11 @@ def await_shared_by(*members):
     eventually(f"{len(members)} members to share the partitions", shared)
 
 
-def committed(cluster):
+def committed(cluster, group=GROUP):
     """Not with librdkafka, whose admin client crashes if it is told here that the coordinator has moved."""
     try:
         with KafkaAdminClient(bootstrap_servers=[broker.address for broker in cluster.up]) as admin:
-            found = admin.list_group_offsets(GROUP)[GROUP]
+            found = admin.list_group_offsets(group)[group]
     except KafkaError as error:
         raise AssertionError(error) from error
     return {partition.partition: commit.offset for partition, commit in found.items()}
@@ -171,3 +172,33 @@ def test_an_application(driver, start_cluster, spawn):
         assert committed(cluster) == {}
     run("delete-topic")
     eventually("the topic to be gone", lambda: all(TOPIC not in view.topics for view in cluster.views()))
+
+
+JAVA = pytest.param("java:classic", marks=pytest.mark.java)
+
+
+@pytest.mark.parametrize(
+    "driver", ["confluent-kafka:classic", "kafka-python", "aiokafka", "kafkajs", JAVA], indirect=True
+)
+def test_transactions(driver, cluster, spawn):
+    topic, group = cluster.create_topic(PARTITIONS), unique("group")
+    output_of(*driver.command, "transact", cluster.bootstrap, topic, group, 0, ROUND, env=driver.env)
+    eventually("the third transaction's offset", lambda: committed(cluster, group) == {0: 3})
+
+    # A member that has read these has passed all the transactions.
+    output_of(*driver.command, "produce", cluster.bootstrap, topic, group, 4 * ROUND, ROUND, env=driver.env)
+    expected = [number for number in range(5 * ROUND) if number // ROUND % 2 == 0]
+    member = spawn("member", *driver.command, "member", cluster.bootstrap, topic, unique("reader"), env=driver.env)
+    eventually("the last records to be read", lambda: set(expected[-ROUND:]) <= set(read_by(member)))
+    assert read_by(member) == expected
+    assert committed(cluster, group) == {0: 3}
+
+
+@pytest.mark.parametrize("driver", [JAVA], indirect=True)
+def test_an_administrator_aborts_an_open_transaction(driver, start_cluster):
+    cluster = start_cluster()
+    topic = cluster.create_topic()
+    facts = output_of(*driver.command, "rescue", cluster.bootstrap, topic, GROUP, 0, ROUND, env=driver.env)
+    assert facts.splitlines() == ["state Ongoing", "first offset 0", "level 2"]
+    produce(cluster.bootstrap, topic, [b"after"])
+    assert values(cluster.bootstrap, topic) == [b"after"]

@@ -9,8 +9,8 @@ use anyhow::{Context, Result, bail, ensure};
 use bytes::{Bytes, BytesMut};
 use taffrail_protocol::messages::api_versions::ApiVersionsRequest;
 use taffrail_protocol::messages::{
-    consumer_group_heartbeat, create_topics, delete_topics, fetch, find_coordinator, heartbeat, init_producer_id,
-    join_group, metadata, offset_commit, offset_fetch, produce, sync_group,
+    add_partitions_to_txn, consumer_group_heartbeat, create_topics, delete_topics, end_txn, fetch, find_coordinator,
+    heartbeat, init_producer_id, join_group, metadata, offset_commit, offset_fetch, produce, sync_group,
 };
 use taffrail_protocol::{Part, Request, decode_response, encode_request};
 
@@ -28,10 +28,12 @@ macro_rules! versions {
 }
 
 versions! {
+    add_partitions_to_txn::AddPartitionsToTxnRequest = 3,
     ApiVersionsRequest = 0,
     consumer_group_heartbeat::ConsumerGroupHeartbeatRequest = 0,
     create_topics::CreateTopicsRequest = 5,
     delete_topics::DeleteTopicsRequest = 4,
+    end_txn::EndTxnRequest = 3,
     fetch::FetchRequest = 12,
     find_coordinator::FindCoordinatorRequest = 3,
     heartbeat::HeartbeatRequest = 4,

@@ -4,6 +4,7 @@
 
 mod connection;
 mod topic;
+mod transactions;
 
 use std::thread;
 use std::time::{Duration, Instant};
@@ -16,6 +17,7 @@ use taffrail_protocol::messages::init_producer_id::InitProducerIdRequest;
 use self::connection::Call;
 pub use self::connection::Connection;
 pub use self::topic::{Durability, Leader, Topic, TopicSpec};
+pub use self::transactions::Transactions;
 use crate::payload::ProducerId;
 
 /// The longest wait for anything.
@@ -46,7 +48,11 @@ impl Cluster {
     }
 
     pub fn coordinator(&self, group: &str) -> Result<Connection> {
-        let response = self.call(&FindCoordinatorRequest { key: group.to_owned(), ..Default::default() })?;
+        self.find_coordinator(0, group)
+    }
+
+    fn find_coordinator(&self, key_type: i8, key: &str) -> Result<Connection> {
+        let response = self.call(&FindCoordinatorRequest { key: key.to_owned(), key_type, ..Default::default() })?;
         check(response.error_code).context("cannot find the coordinator")?;
         Connection::open(&address(&response.host, response.port))
     }

@@ -4,7 +4,7 @@ use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
 use taffrail_protocol::RecordSet;
-use taffrail_protocol::batch::{Batch, BatchError};
+use taffrail_protocol::batch::{Batch, BatchError, Verdict};
 use taffrail_protocol::messages::fetch::{FetchPartition, FetchRequest, FetchTopic, PartitionData};
 
 use crate::client::{Connection, Leader, PATIENCE, check};
@@ -35,7 +35,7 @@ impl<'a> Consumer<'a> {
     /// Returns the bytes of values read.
     pub fn read_all(&mut self) -> Result<u64> {
         let mut cursors: Vec<_> =
-            self.ends.iter().map(|&end| Cursor { next: Place { number: 0, ..end }, end }).collect();
+            self.ends.iter().map(|&end| Cursor { next: Place { number: 0, markers: 0, ..end }, end }).collect();
         let (mut batches, mut progressed) = (0, Instant::now());
         while !cursors.is_empty() {
             ensure!(progressed.elapsed() < PATIENCE, "acknowledged records cannot be read");
@@ -48,7 +48,7 @@ impl<'a> Consumer<'a> {
                     (batches, progressed) = (batches + taken, Instant::now());
                 }
             }
-            cursors.retain(|cursor| cursor.next.number < cursor.end.number);
+            cursors.retain(|cursor| self.payload.base_offset(cursor.next) < self.payload.base_offset(cursor.end));
         }
         Ok(batches * self.payload.value_bytes())
     }
@@ -62,7 +62,14 @@ impl<'a> Consumer<'a> {
         };
         let partitions = cursors.iter().map(partition).collect();
         let topics = vec![FetchTopic { topic: self.topic.to_owned(), partitions, ..Default::default() }];
-        FetchRequest { max_wait_ms: MAX_WAIT_MS, min_bytes: 1, max_bytes: MAX_BYTES, topics, ..Default::default() }
+        FetchRequest {
+            max_wait_ms: MAX_WAIT_MS,
+            isolation_level: i8::from(self.payload.transactional_id.is_some()),
+            min_bytes: 1,
+            max_bytes: MAX_BYTES,
+            topics,
+            ..Default::default()
+        }
     }
 
     /// Returns how many batches there were.
@@ -75,9 +82,14 @@ impl<'a> Consumer<'a> {
             match batch {
                 // A broker may fill the limit with the start of one more batch.
                 Err(BatchError::Truncated) => break,
-                batch => self.payload.check(&batch?, cursor.next)?,
+                Ok(batch) if batch.marker().is_some_and(|marker| marker.verdict == Verdict::Commit) => {
+                    cursor.next.markers += 1;
+                }
+                batch => {
+                    self.payload.check(&batch?, cursor.next)?;
+                    cursor.next.number += 1;
+                }
             }
-            cursor.next.number += 1;
         }
         Ok((cursor.next.number - first).into())
     }

@@ -6,6 +6,7 @@ mod groups;
 mod producer;
 mod records;
 mod startup;
+mod transactions;
 
 use std::time::{Duration, Instant};
 
@@ -30,6 +31,7 @@ pub enum Workload {
     Produce(Traffic),
     OneAtATime(Traffic),
     Consume(Traffic),
+    Transact(Traffic),
     MemoryAfterLoad,
     Settle(Group),
     Commit(Commits),
@@ -49,6 +51,7 @@ pub fn standard() -> Vec<Workload> {
     all.extend(durabilities.map(|durability| Workload::OneAtATime(traffic(200, 0, durability))));
     all.extend(durabilities.map(|durability| Workload::Consume(traffic(KB, 256 * KB, durability))));
     all.push(Workload::MemoryAfterLoad);
+    all.extend(durabilities.map(|durability| Workload::Transact(traffic(KB, 256 * KB, durability))));
     for protocol in [Protocol::Classic, Protocol::Consumer] {
         all.push(Workload::Settle(Group { protocol, members: 100, topic: topic(1000, Durability::Disk) }));
     }
@@ -67,6 +70,7 @@ impl Workload {
             Self::Produce(traffic) => format!("produce/{}", batched(traffic)),
             Self::OneAtATime(one) => format!("one-at-a-time/{}/{:?}", size(one.record_bytes), one.topic.durability),
             Self::Consume(traffic) => format!("consume/{}", batched(traffic)),
+            Self::Transact(traffic) => format!("transact/{}", batched(traffic)),
             Self::MemoryAfterLoad => "memory/after-load".to_owned(),
             Self::Settle(group) => {
                 format!("groups/{}-on-{}/{:?}", group.members, group.topic.partitions, group.protocol)
@@ -87,6 +91,7 @@ impl Workload {
             Self::Produce(traffic) => records::produce(bench, traffic),
             Self::OneAtATime(traffic) => records::one_at_a_time(bench, traffic),
             Self::Consume(traffic) => records::consume(bench, traffic),
+            Self::Transact(traffic) => transactions::compare(bench, traffic),
             Self::Settle(group) => groups::settle(bench, group),
             Self::Commit(commits) => commits::commit(bench, commits),
             Self::DevStartup => startup::first_ack(&bench.launcher),

@@ -34,12 +34,14 @@ impl<'a> Producer<'a> {
             connection: Connection::open(&leader.address)?,
             topic,
             payload,
-            next: leader.partitions.iter().map(|&partition| Place { partition, number: 1 }).collect(),
+            next: leader.partitions.iter().map(|&partition| Place { partition, number: 1, markers: 0 }).collect(),
             buffers: (0..batches).map(|_| payload.buffer()).collect(),
             unanswered: VecDeque::new(),
         };
         for &partition in &leader.partitions {
-            retry(|| producer.send(vec![Place { partition, number: 0 }]).and_then(|()| producer.receive()))?;
+            retry(|| {
+                producer.send(vec![Place { partition, number: 0, markers: 0 }]).and_then(|()| producer.receive())
+            })?;
         }
         Ok(producer)
     }
@@ -66,6 +68,10 @@ impl<'a> Producer<'a> {
         self.receive()
     }
 
+    pub fn note_commit(&mut self) {
+        self.next.iter_mut().for_each(|place| place.markers += 1);
+    }
+
     /// Where each partition ends.
     pub fn ends(&self) -> Vec<Place> {
         self.next.iter().copied().collect()
@@ -85,7 +91,12 @@ impl<'a> Producer<'a> {
         let partition_data = places.iter().zip(&mut self.buffers).map(batch).collect();
         let topic_data = vec![TopicProduceData { name: self.topic.to_owned(), partition_data, ..Default::default() }];
         self.unanswered.push_back(places);
-        self.connection.send(&ProduceRequest { transactional_id: None, acks: -1, timeout_ms: PATIENCE_MS, topic_data })
+        self.connection.send(&ProduceRequest {
+            transactional_id: self.payload.transactional_id.clone(),
+            acks: -1,
+            timeout_ms: PATIENCE_MS,
+            topic_data,
+        })
     }
 
     fn receive(&mut self) -> Result<()> {

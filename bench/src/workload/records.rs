@@ -9,7 +9,7 @@ use super::consumer::Consumer;
 use super::producer::Producer;
 use super::{Bench, Budget, Transfer};
 use crate::client::{Topic, TopicSpec};
-use crate::payload::Payload;
+use crate::payload::{Payload, ProducerId};
 use crate::report::{CPU_S_PER_GB, Column, Figures, MB_PER_S, P50_MS, P99_MS};
 use crate::stats::Timings;
 use crate::threads;
@@ -62,7 +62,7 @@ pub fn consume(bench: &Bench, traffic: &Traffic) -> Result<Figures> {
     Ok(rates(consumed, Column("times_sendfile", "x sendfile"), bench.limits()?.sendfile))
 }
 
-fn stream(producers: &mut [Producer], budget: Budget) -> Result<u64> {
+pub(super) fn stream(producers: &mut [Producer], budget: Budget) -> Result<u64> {
     let share = Budget { bytes: budget.bytes / producers.len() as u64, ..budget };
     Ok(threads::each(producers, |producer| producer.stream(share))?.iter().sum())
 }
@@ -73,18 +73,27 @@ fn rates(measured: Transfer, ratio: Column, limit: Transfer) -> Figures {
 }
 
 /// A new topic, and one producer's batch for it.
-struct Stage<'a> {
-    topic: Topic<'a>,
+pub(super) struct Stage<'a> {
+    pub topic: Topic<'a>,
     payload: Payload,
 }
 
 impl<'a> Stage<'a> {
-    fn new(bench: &'a Bench, traffic: &Traffic) -> Result<Self> {
-        let payload = Payload::new(bench.cluster.new_producer()?, traffic.record_bytes, traffic.batch_bytes)?;
+    pub fn new(bench: &'a Bench, traffic: &Traffic) -> Result<Self> {
+        Self::of(bench, traffic, bench.cluster.new_producer()?, None)
+    }
+
+    pub fn of(
+        bench: &'a Bench,
+        traffic: &Traffic,
+        producer: ProducerId,
+        transactional_id: Option<String>,
+    ) -> Result<Self> {
+        let payload = Payload::new(producer, transactional_id, traffic.record_bytes, traffic.batch_bytes)?;
         Ok(Self { topic: Topic::create(&bench.cluster, traffic.topic)?, payload })
     }
 
-    fn producers(&self) -> Result<Vec<Producer<'_>>> {
+    pub fn producers(&self) -> Result<Vec<Producer<'_>>> {
         self.topic.leaders.iter().map(|leader| Producer::open(&self.topic.name, leader, &self.payload)).collect()
     }
 
@@ -95,7 +104,7 @@ impl<'a> Stage<'a> {
             .collect()
     }
 
-    fn verify(&self, producers: &[Producer]) -> Result<()> {
+    pub fn verify(&self, producers: &[Producer]) -> Result<()> {
         self.topic.check_steady()?;
         threads::each(self.consumers(producers)?, |mut consumer| consumer.read_all()).map(drop)
     }

@@ -23,7 +23,7 @@ fn first_ack_ms(launcher: &Launcher, round: usize) -> Result<f64> {
     let start = Instant::now();
     let dev = launcher.dev(round)?;
     let cluster = Cluster::connect(&dev.addresses.split(',').map(str::to_owned).collect::<Vec<_>>())?;
-    let payload = Payload::new(cluster.new_producer()?, 200, 0)?;
+    let payload = Payload::new(cluster.new_producer()?, None, 200, 0)?;
     let topic = Topic::create(&cluster, TOPIC)?;
     Producer::open(&topic.name, topic.leaders.first().context("the topic has no leader")?, &payload)?;
     Ok(start.elapsed().as_secs_f64() * 1e3)

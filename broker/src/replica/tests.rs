@@ -1,5 +1,7 @@
 //! Short scripts against one engine, for races that random histories seldom reach.
 
+mod transactions;
+
 use std::collections::BTreeMap;
 use std::sync::Arc;
 

@@ -49,8 +49,8 @@ impl Aborted {
     }
 }
 
-/// The aborted transactions that reach into `offsets`, in the order of their markers. `segments` must go from the one
-/// that holds its start to the log's end.
+/// The aborted transactions that reach into `offsets`, in the order of their markers. `segments` must have each
+/// with an abort marker from its start on.
 pub(crate) fn overlapping(
     segments: &[Arc<Segment>],
     offsets: std::ops::Range<i64>,

@@ -8,7 +8,7 @@ mod gate;
 mod load;
 mod markers;
 mod seats;
-mod wire;
+pub(super) mod wire;
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;

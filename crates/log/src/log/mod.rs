@@ -181,8 +181,11 @@ impl Log {
     pub(crate) fn publish(&self, gone: &[Arc<Segment>]) {
         let Contents { segments, start_offset, epochs, .. } = &self.contents;
         let closed = self.unusable.as_deref().cloned().map(Closed::Damaged);
+        let is_last = |segment: &Arc<Segment>| segments.last().is_some_and(|last| Arc::ptr_eq(last, segment));
+        let may_have_aborts = |segment: &&Arc<Segment>| segment.first_aborted_offset().is_some() || is_last(segment);
         self.reader.publish(View {
             segments: segments.clone(),
+            with_aborts: segments.iter().filter(may_have_aborts).cloned().collect(),
             start_offset: *start_offset,
             epochs: epochs.clone(),
             closed,

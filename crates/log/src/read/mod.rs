@@ -49,6 +49,8 @@ pub(crate) struct Span {
 #[derive(Default)]
 pub(crate) struct View {
     pub segments: Vec<Arc<Segment>>,
+    /// Those with abort markers, and the last, which may gain some. A fetch need not look at the others.
+    pub with_aborts: Vec<Arc<Segment>>,
     pub start_offset: i64,
     pub epochs: Vec<EpochStart>,
     pub closed: Option<Closed>,
@@ -152,7 +154,9 @@ impl LogReader {
             let Some(slice) = self.slice_for_consumer(from_offset, below_offset, max_bytes, first_batch, wait)? else {
                 return Ok(None);
             };
-            let aborted = overlapping(view.segments_from(from_offset), from_offset..slice.next_offset, wait)?;
+            let later = view.with_aborts.partition_point(|segment| segment.base_offset <= from_offset);
+            let aborted =
+                overlapping(&view.with_aborts[later.saturating_sub(1)..], from_offset..slice.next_offset, wait)?;
             Ok(Some((slice, aborted)))
         })
     }

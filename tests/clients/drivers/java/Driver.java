@@ -7,12 +7,15 @@ import java.util.Set;
 import java.util.concurrent.CountDownLatch;
 import java.util.concurrent.Future;
 import java.util.stream.Collectors;
+import org.apache.kafka.clients.admin.AbortTransactionSpec;
 import org.apache.kafka.clients.admin.Admin;
 import org.apache.kafka.clients.admin.AlterConfigOp;
 import org.apache.kafka.clients.admin.ConfigEntry;
 import org.apache.kafka.clients.admin.NewPartitions;
 import org.apache.kafka.clients.admin.NewTopic;
+import org.apache.kafka.clients.consumer.ConsumerGroupMetadata;
 import org.apache.kafka.clients.consumer.KafkaConsumer;
+import org.apache.kafka.clients.consumer.OffsetAndMetadata;
 import org.apache.kafka.clients.producer.KafkaProducer;
 import org.apache.kafka.clients.producer.ProducerRecord;
 import org.apache.kafka.common.TopicPartition;
@@ -39,6 +42,8 @@ public final class Driver {
         var driver = new Driver(args[1], args[2], args[3]);
         switch (args[0]) {
             case "produce" -> driver.produce(Integer.parseInt(args[4]), Integer.parseInt(args[5]));
+            case "transact" -> driver.transact(Integer.parseInt(args[4]), Integer.parseInt(args[5]));
+            case "rescue" -> driver.rescue(Integer.parseInt(args[4]), Integer.parseInt(args[5]));
             case "member" -> driver.member();
             default -> driver.administer(args[0]);
         }
@@ -46,19 +51,67 @@ public final class Driver {
 
     private void produce(int first, int count) throws Exception {
         try (var producer = new KafkaProducer<>(config, new StringSerializer(), new StringSerializer())) {
-            var sent = new ArrayList<Future<?>>();
-            for (int number = first; number < first + count; number++) {
-                sent.add(producer.send(new ProducerRecord<>(topic, number % PARTITIONS, null, "" + number)));
+            send(producer, first, count, PARTITIONS);
+        }
+    }
+
+    private void send(KafkaProducer<String, String> producer, int first, int count, int partitions) throws Exception {
+        var sent = new ArrayList<Future<?>>();
+        for (int number = first; number < first + count; number++) {
+            sent.add(producer.send(new ProducerRecord<>(topic, number % partitions, null, "" + number)));
+        }
+        for (var future : sent) {
+            future.get();
+        }
+    }
+
+    private KafkaProducer<String, String> transactional() {
+        var own = new HashMap<>(config);
+        own.put("transactional.id", topic);
+        var producer = new KafkaProducer<>(own, new StringSerializer(), new StringSerializer());
+        producer.initTransactions();
+        return producer;
+    }
+
+    private void transact(int first, int count) throws Exception {
+        try (var producer = transactional()) {
+            for (int index = 0; index < 4; index++) {
+                producer.beginTransaction();
+                send(producer, first + index * count, count, PARTITIONS);
+                var offsets = Map.of(new TopicPartition(topic, 0), new OffsetAndMetadata(index + 1));
+                producer.sendOffsetsToTransaction(offsets, new ConsumerGroupMetadata(group));
+                if (index % 2 == 0) {
+                    producer.commitTransaction();
+                } else {
+                    producer.abortTransaction();
+                }
             }
-            for (var future : sent) {
-                future.get();
-            }
+        }
+    }
+
+    private void rescue(int first, int count) throws Exception {
+        var producer = transactional();
+        producer.beginTransaction();
+        send(producer, first, count, 1);
+        // A patient close would abort it.
+        producer.close(Duration.ZERO);
+        var partition = new TopicPartition(topic, 0);
+        try (var admin = Admin.create(config)) {
+            var listed = admin.listTransactions().all().get().iterator().next().transactionalId();
+            say("state " + admin.describeTransactions(List.of(listed)).description(listed).get().state());
+            var open = admin.describeProducers(List.of(partition)).all().get().get(partition).activeProducers().get(0);
+            say("first offset " + open.currentTransactionStartOffset().getAsLong());
+            var features = admin.describeFeatures().featureMetadata().get().finalizedFeatures();
+            say("level " + features.get("transaction.version").maxVersionLevel());
+            var epoch = (short) open.producerEpoch();
+            var spec = new AbortTransactionSpec(partition, open.producerId(), epoch, open.coordinatorEpoch().orElse(0));
+            admin.abortTransaction(spec).all().get();
         }
     }
 
     private void member() {
         var protocol = System.getenv("GROUP_PROTOCOL");
-        config.putAll(Map.of("group.id", group, "group.protocol", protocol));
+        config.putAll(Map.of("group.id", group, "group.protocol", protocol, "isolation.level", "read_committed"));
         config.putAll(Map.of("auto.offset.reset", "earliest", "auto.commit.interval.ms", 100));
         if (protocol.equals("classic")) {
             config.put("heartbeat.interval.ms", 200);

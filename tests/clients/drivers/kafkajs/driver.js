@@ -20,6 +20,12 @@ async function using(client, work) {
   await client.disconnect();
 }
 
+function round(roundsBefore) {
+  const numbers = Array.from({ length: Number(count) }, (_, index) => Number(first) + roundsBefore * count + index);
+  return numbers.map((number) => ({ value: String(number), partition: number % PARTITIONS }));
+}
+
+const createPartitioner = Partitioners.DefaultPartitioner;
 const administering = (work) => () => using(kafka.admin(), work);
 
 const commands = {
@@ -28,10 +34,17 @@ const commands = {
   ),
 
   produce: () =>
-    using(kafka.producer({ createPartitioner: Partitioners.DefaultPartitioner }), (producer) => {
-      const numbers = Array.from({ length: Number(count) }, (_, index) => Number(first) + index);
-      const messages = numbers.map((number) => ({ value: String(number), partition: number % PARTITIONS }));
-      return producer.send({ topic, messages, acks: -1 });
+    using(kafka.producer({ createPartitioner }), (producer) => producer.send({ topic, messages: round(0), acks: -1 })),
+
+  transact: () =>
+    using(kafka.producer({ createPartitioner, transactionalId: topic, idempotent: true }), async (producer) => {
+      for (const index of [0, 1, 2, 3]) {
+        const transaction = await producer.transaction();
+        await transaction.send({ topic, messages: round(index) });
+        const topics = [{ topic, partitions: [{ partition: 0, offset: String(index + 1) }] }];
+        await transaction.sendOffsets({ consumerGroupId: groupId, topics });
+        await (index % 2 === 0 ? transaction.commit() : transaction.abort());
+      }
     }),
 
   member: () =>

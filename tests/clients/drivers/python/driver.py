@@ -12,10 +12,16 @@ stopping = threading.Event()
 signal.signal(signal.SIGTERM, lambda *_: stopping.set())
 
 
-def records() -> list[tuple[int, bytes]]:
+def records(rounds_before: int = 0) -> list[tuple[int, bytes]]:
     """What `produce` writes, as partitions and values."""
     first, count = map(int, _range)
+    first += rounds_before * count
     return [(number % PARTITIONS, str(number).encode()) for number in range(first, first + count)]
+
+
+def transactions() -> list[tuple[int, list[tuple[int, bytes]], bool]]:
+    """What `transact` does: each transaction's offset and records, and whether it commits."""
+    return [(index + 1, records(index), index % 2 == 0) for index in range(4)]
 
 
 def say(*words: object) -> None:

@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
 import driver
-from aiokafka import AIOKafkaConsumer, AIOKafkaProducer
+from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, TopicPartition
 from aiokafka.admin import AIOKafkaAdminClient, NewPartitions, NewTopic
 from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
 from driver import bootstrap, group, say, topic
@@ -32,12 +32,22 @@ async def produce() -> None:
         await asyncio.gather(*sent)
 
 
+async def transact() -> None:
+    async with AIOKafkaProducer(bootstrap_servers=bootstrap, transactional_id=topic) as producer:
+        for offset, records, commits in driver.transactions():
+            await producer.begin_transaction()
+            await asyncio.gather(*[await producer.send(topic, value, partition=index) for index, value in records])
+            await producer.send_offsets_to_transaction({TopicPartition(topic, 0): offset}, group)
+            await (producer.commit_transaction() if commits else producer.abort_transaction())
+
+
 async def member() -> None:
     async with AIOKafkaConsumer(
         topic,
         bootstrap_servers=bootstrap,
         group_id=group,
         auto_offset_reset="earliest",
+        isolation_level="read_committed",
         heartbeat_interval_ms=200,
         auto_commit_interval_ms=100,
     ) as consumer:

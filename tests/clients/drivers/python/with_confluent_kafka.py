@@ -6,7 +6,14 @@ from concurrent.futures import Future
 from typing import Any
 
 import driver
-from confluent_kafka import Consumer, ConsumerGroupTopicPartitions, KafkaError, Producer, TopicCollection
+from confluent_kafka import (
+    Consumer,
+    ConsumerGroupTopicPartitions,
+    KafkaError,
+    Producer,
+    TopicCollection,
+    TopicPartition,
+)
 from confluent_kafka.admin import (
     AdminClient,
     AlterConfigOpType,
@@ -38,6 +45,20 @@ def produce() -> None:
         producer.produce(topic, value, partition=partition, on_delivery=lambda error, _: errors.append(error))
     producer.flush()
     assert not any(errors), errors
+
+
+def transact() -> None:
+    producer = Producer({**CONFIG, "transactional.id": topic})
+    producer.init_transactions()
+    producer.list_topics(topic)
+    with Consumer({**CONFIG, "group.id": group}) as consumer:
+        for offset, records, commits in driver.transactions():
+            producer.begin_transaction()
+            for partition, value in records:
+                producer.produce(topic, value, partition=partition)
+            producer.flush()
+            producer.send_offsets_to_transaction([TopicPartition(topic, 0, offset)], consumer.consumer_group_metadata())
+            (producer.commit_transaction if commits else producer.abort_transaction)()
 
 
 def member() -> None:

@@ -1,6 +1,6 @@
 import driver
 from driver import bootstrap, group, say, topic
-from kafka import KafkaAdminClient, KafkaConsumer, KafkaProducer
+from kafka import KafkaAdminClient, KafkaConsumer, KafkaProducer, OffsetAndMetadata, TopicPartition
 from kafka.admin import ConfigResource
 
 
@@ -15,8 +15,20 @@ def produce() -> None:
             sent.get()
 
 
+def transact() -> None:
+    with KafkaProducer(bootstrap_servers=bootstrap, transactional_id=topic) as producer:
+        producer.init_transactions()
+        for offset, records, commits in driver.transactions():
+            producer.begin_transaction()
+            for sent in [producer.send(topic, value, partition=partition) for partition, value in records]:
+                sent.get()
+            producer.send_offsets_to_transaction({TopicPartition(topic, 0): OffsetAndMetadata(offset, "", -1)}, group)
+            (producer.commit_transaction if commits else producer.abort_transaction)()
+
+
 def member() -> None:
     options = {"auto_offset_reset": "earliest", "heartbeat_interval_ms": 200, "auto_commit_interval_ms": 100}
+    options["isolation_level"] = "read_committed"
     with KafkaConsumer(topic, bootstrap_servers=bootstrap, group_id=group, **options) as consumer:
         # A leader that assigns before it knows the topic joins again at once. If a poll times out during that
         # second join, this client never takes up its result, and hangs.
