@@ -35,7 +35,8 @@ fn propose_topic(image: &Image, &(id, name): &(TopicId, &'static str)) -> Propos
         ("segment.bytes".to_owned(), image.number(&format!("{prefix}.segment.bytes")).to_string()),
     ]);
     if name == TRANSACTIONS_TOPIC {
-        // An unclean election could take back a decision that some partitions have acted on.
+        // An unclean election or a power cut could take back a decision that some partitions have acted on.
+        configs.insert("durability".into(), "Disk".into());
         configs.insert("unclean.leader.election.enable".into(), "false".into());
         configs.extend(
             image.setting(None, "transaction.state.log.min.isr").map(|min| ("min.insync.replicas".into(), min)),

@@ -60,7 +60,10 @@ impl Follower {
         // A replica that may lead next must not go back below its own start, or it could use offsets again.
         let keeps_start = local.state.quorum.contains(&cx.me.id) && start_offset <= offer.end_offset;
         let floor = if keeps_start { start_offset.max(offer.start_offset) } else { offer.start_offset };
-        let is_stale = misses_tombstones(log, agreed.unwrap_or(floor), offer.purged_below);
+        let resumed = agreed.unwrap_or(floor);
+        // Markers do not go in the order of their offsets, so two logs with the same bound may lack different ones.
+        let misses_marker = resumed < offer.purged_below && log.oldest_transaction().is_some();
+        let is_stale = misses_marker || misses_tombstones(log, resumed, offer.purged_below);
         let cut = match agreed.filter(|offset| *offset >= offer.start_offset.max(start_offset)) {
             _ if is_stale => cx.volume.reset(id, floor, offer.purged_below),
             Some(offset) if offset < end_offset => cx.volume.truncate(id, offset, cx.now.wall_ms),

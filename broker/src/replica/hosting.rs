@@ -67,7 +67,7 @@ impl Engine {
                 self.host(topic, kept.unwrap_or_else(|| Arc::new(image.topic_config(&topic.configs))));
             }
         }
-        self.take_seats();
+        self.update_seats();
         self.carry_out_deletions(&image);
         self.set_throttles();
         for (session, offer) in std::mem::take(&mut self.early_offers).into_values() {

@@ -91,7 +91,7 @@ impl Leader {
             return cx.refuse(slot, local.id, &batch.header, ErrorCode::NOT_ENOUGH_REPLICAS);
         }
         if batch.header.is_transactional() {
-            let Some(admitted) = txn::admit(local, slot, batch, acks, cx) else { return };
+            let Some(admitted) = txn::admit(self, local, slot, batch, acks, cx) else { return };
             batch = admitted;
         }
         let log = local.log(cx);

@@ -280,7 +280,7 @@ fn an_administrator_finds_an_open_transaction_and_aborts_it() {
     );
     assert_eq!(write(&abort_request(&Topic::unknown("u"), &producer, 0)), ErrorCode::UNKNOWN_TOPIC_OR_PARTITION);
     assert_eq!([i32::MAX, 0].map(|epoch| write(&abort_request(&topic, &producer, epoch))), [NONE; 2]);
-    assert_eq!((client.read_committed(&topic, 0), client.end_offset(&topic)), (vec!["committed".into()], 4));
+    assert_eq!((client.read_committed(&topic, 0), client.end_offset(&topic)), (vec!["committed".into()], 5));
     // The coordinator is not fenced by it.
     assert_eq!(producer.end(&mut client, Abort), NONE);
     client.await_state("orders-1", "CompleteAbort");
@@ -313,4 +313,12 @@ fn the_second_generation_is_advertised_as_kafka_does() {
         let supported: Vec<_> = got.supported_features.iter().map(|one| (one.min_version, one.max_version)).collect();
         assert_eq!((supported, got.finalized_features_epoch >= 0), (vec![(0, 2); usize::from(version == 4)], true));
     }
+}
+
+#[test]
+fn decisions_are_durable_whatever_the_clusters_defaults() {
+    let (cluster, mut client, _) = start();
+    client.coordinator(1, "p");
+    let configs = cluster.stored_image().topic_named("__transaction_state").unwrap().configs.clone();
+    assert_eq!([&configs["durability"], &configs["unclean.leader.election.enable"]], ["Disk", "false"]);
 }

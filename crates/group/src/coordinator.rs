@@ -1,6 +1,6 @@
 //! All groups of one partition.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 
 use taffrail_metadata::Image;
@@ -22,6 +22,8 @@ use crate::{Marked, Request, Response};
 
 /// From this version on, DescribeGroups gives an error for a group that it does not find (KIP-1043).
 const DESCRIBE_NOT_FOUND_VERSION: i16 = 6;
+/// Enough for the commits that were on their way from their verification while a marker came.
+const REMEMBERED_MARKERS: usize = 1024;
 
 /// After each call that changes it, the driver takes its batches and responses, and asks when to wake it.
 pub struct Coordinator {
@@ -31,6 +33,8 @@ pub struct Coordinator {
     last_expiry_ms: u64,
     /// For each producer id, the groups in which its open transaction may have offsets.
     in_transaction: BTreeMap<i64, BTreeSet<Id>>,
+    /// The producer ids and epochs of the last markers. The log would refuse an older epoch, and that costs a reload.
+    marked: VecDeque<(i64, i16)>,
     cx: Context,
 }
 
@@ -43,7 +47,7 @@ impl Coordinator {
             }
         }
         let (wakes, last_expiry_ms) = (Timers::default(), cx.now.monotonic_ms);
-        let mut coordinator = Self { groups, wakes, last_expiry_ms, in_transaction, cx };
+        let mut coordinator = Self { groups, wakes, last_expiry_ms, in_transaction, marked: VecDeque::new(), cx };
         coordinator.for_each_group(|group, cx| group.offsets.drop_deleted_topics(&group.id, cx));
         coordinator
     }
@@ -152,6 +156,11 @@ impl Coordinator {
             Request::DescribeConsumerGroup(_) => self.describe_consumer_group(group_id)?.into(),
             Request::Delete(_) => self.delete(group_id)?.into(),
             Request::Mark(marker) => self.mark(marker).into(),
+            Request::CommitInTransaction(commit)
+                if self.marked.iter().any(|&(id, epoch)| id == commit.producer_id && epoch > commit.producer_epoch) =>
+            {
+                return Err(ErrorCode::INVALID_PRODUCER_EPOCH.into());
+            }
             _ => {
                 let Some(group) = self.groups.get_mut(group_id) else {
                     return self.serve_unknown_group(ticket, request, caller);
@@ -203,6 +212,10 @@ impl Coordinator {
                 group.offsets.end_transaction(marker.producer_id, marker.verdict);
             }
         }
+        if self.marked.len() == REMEMBERED_MARKERS {
+            self.marked.pop_front();
+        }
+        self.marked.push_back((marker.producer_id, marker.producer_epoch));
         self.cx.journal.push_marker(marker.to_batch(self.cx.now.wall_ms));
         Marked(ErrorCode::NONE)
     }

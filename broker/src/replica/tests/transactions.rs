@@ -1,5 +1,6 @@
 //! Broker 0 leads the partition, and broker 1 is the coordinator.
 
+use taffrail_log::{FirstBatch, Wait};
 use taffrail_metadata::TRANSACTIONS_TOPIC;
 use taffrail_txn::Protocol;
 
@@ -24,10 +25,13 @@ impl Script {
     }
 
     fn write_in_transaction(&mut self, sequence: i32) -> oneshot::Receiver<Vec<Outcome>> {
-        let mut batch = BatchBuilder::default().producer(PRODUCER_ID, 0, sequence).transactional();
-        batch.push(0, None, None, &[]);
+        self.write_in_epoch(0, sequence)
+    }
+
+    fn write_in_epoch(&mut self, epoch: i16, sequence: i32) -> oneshot::Receiver<Vec<Outcome>> {
+        let batch = transactional(epoch, sequence);
         let (writes, (reply, outcomes)) =
-            (vec![Write { partition: FIRST, batch: batch.build(), leader_epoch: None }], oneshot::channel());
+            (vec![Write { partition: FIRST, batch, leader_epoch: None }], oneshot::channel());
         let claim = Claim { transactional_id: "id".into(), protocol: Protocol::V1 };
         let write = TxnInput::Write { claim, writes, acks: Acks::Leader, timeout_ms: 60_000, reply };
         self.engine.handle(Input::Transaction(write), self.now);
@@ -60,6 +64,12 @@ impl Script {
         };
         self.receive(session, Message::Transaction(TxnMessage::Mark(mark)));
     }
+}
+
+fn transactional(epoch: i16, sequence: i32) -> Batch {
+    let mut batch = BatchBuilder::default().producer(PRODUCER_ID, epoch, sequence).transactional();
+    batch.push(0, None, None, &[]);
+    batch.build()
 }
 
 fn error_of(mut outcomes: oneshot::Receiver<Vec<Outcome>>) -> ErrorCode {
@@ -121,4 +131,49 @@ fn held_writes_get_a_definite_answer_when_the_coordinator_or_the_leadership_is_l
     let write = leader.write_in_transaction(0);
     leader.commit(&Record::DeleteTopic { topic: TOPIC });
     assert_eq!(error_of(write), ErrorCode::NOT_LEADER_OR_FOLLOWER);
+}
+
+#[test]
+fn a_transaction_that_has_lost_its_marker_is_aborted_before_a_later_epoch_writes() {
+    let mut leader = Script::with_coordinator();
+    for epoch in [0, 1] {
+        let write = leader.write_in_epoch(epoch, 0);
+        let [ticket] = leader.questions()[..] else { panic!() };
+        leader.answer(ticket, 0, ErrorCode::NONE);
+        assert_eq!(error_of(write), ErrorCode::NONE);
+    }
+    let reader = &leader.hosted.as_ref().unwrap().view(FIRST).unwrap().reader;
+    let (slice, aborted) = reader.committed_slice(0, 9, 1000, FirstBatch::Always, Wait::Block).unwrap().unwrap();
+    assert_eq!((aborted[0].first_offset, aborted[0].last_offset, slice.next_offset), (0, 1, 3));
+}
+
+#[test]
+fn a_first_write_keeps_its_place_through_a_handover_that_is_given_up() {
+    let mut leader = Script::with_coordinator();
+    let first = leader.write_in_transaction(0);
+    leader.engine.handle(Input::Drain, leader.now);
+    let second = leader.write_in_transaction(1);
+    let [ticket] = leader.questions()[..] else { panic!() };
+    leader.answer(ticket, 0, ErrorCode::NONE);
+    assert_eq!(leader.end_offset(), 0);
+    leader.wait(1000);
+    assert_eq!([first, second].map(error_of), [ErrorCode::NONE; 2]);
+}
+
+#[test]
+fn a_copy_that_waits_for_a_marker_which_the_leader_may_have_removed_starts_afresh() {
+    let mut follower = Script::of(1);
+    follower.connect(1, 0, Direction::Inbound);
+    let purged = || match offer(0, 200) {
+        Message::Offer(offer) => Message::Offer(Offer { purged_below: 100, ..offer }),
+        other => other,
+    };
+    follower.receive(1, purged());
+    let (mut batch, marks) = (transactional(0, 0), Marks { purged_below: 100, ..Marks::default() });
+    batch.stamp(0, 0);
+    let payload = Payload::Batches(vec![batch]);
+    follower.receive(1, Message::Append(Append { partition: FIRST, leader_epoch: 0, from_offset: 0, marks, payload }));
+    assert_eq!(follower.end_offset(), 1);
+    follower.receive(1, purged());
+    assert_eq!(follower.end_offset(), 0);
 }

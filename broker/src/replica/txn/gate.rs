@@ -5,15 +5,17 @@
 
 use std::collections::BTreeMap;
 
-use taffrail_log::SequenceCheck;
+use taffrail_log::{ProducerInfo, SequenceCheck};
 use taffrail_metadata::PartitionId;
 use taffrail_protocol::ErrorCode;
-use taffrail_protocol::batch::{Batch, Verdict};
+use taffrail_protocol::batch::{Batch, Marker, Verdict};
 use taffrail_txn::{Producer, Protocol};
+use tokio::sync::oneshot;
 
 use super::wire::Enlist;
 use super::{Claim, Question, TxnMessage, markers};
 use crate::replica::context::Context;
+use crate::replica::leader::Leader;
 use crate::replica::partition::{Local, Replica, Role};
 use crate::replica::requests::{Asker, Slot};
 use crate::replica::{Acks, Engine, Reply};
@@ -94,7 +96,8 @@ impl Gates {
 
 /// For a transactional batch, just before its append. Returns it if it may go on, and otherwise sees to its answer.
 pub(in crate::replica) fn admit(
-    local: &Local,
+    leader: &mut Leader,
+    local: &mut Local,
     slot: Slot,
     batch: Batch,
     acks: Acks,
@@ -114,10 +117,32 @@ pub(in crate::replica) fn admit(
     let appends_nothing =
         matches!(log.check_sequence(&batch.header), SequenceCheck::Duplicate { .. } | SequenceCheck::StaleEpoch);
     if appends_nothing || is_vouched_for(local, producer, cx) {
-        return Some(batch);
+        if appends_nothing || abort_leftover(leader, local, producer, cx) {
+            return Some(batch);
+        }
+        cx.refuse(slot, local.id, &batch.header, ErrorCode::KAFKA_STORAGE_ERROR);
+    } else {
+        hold((local.id, producer), Waiter { slot, write: Some((batch, acks)) }, cx);
     }
-    hold((local.id, producer), Waiter { slot, write: Some((batch, acks)) }, cx);
     None
+}
+
+/// A transaction that is open under an older epoch has lost its marker, and must not be committed with this one.
+/// Returns whether there is none now.
+fn abort_leftover(leader: &mut Leader, local: &mut Local, producer: Producer, cx: &mut Context) -> bool {
+    let is_left_over = |known: &ProducerInfo| known.transaction.is_some() && known.epoch < producer.epoch;
+    let Some(known) = local.log(cx).producer(producer.id).filter(is_left_over) else { return true };
+    let ProducerInfo { producer_id, epoch: producer_epoch, coordinator_epoch, .. } = known;
+    tracing::warn!(
+        partition = cx.image.partition_name(local.id),
+        producer_id,
+        "aborting a transaction that has lost its marker"
+    );
+    let marker = Marker { producer_id, producer_epoch, coordinator_epoch, verdict: Verdict::Abort, extent: None };
+    for slot in cx.requests.open(1, u64::MAX, Asker::Client(oneshot::channel().0, None)) {
+        leader.append(local, slot, marker.to_batch(cx.now.wall_ms), Acks::Leader, cx);
+    }
+    local.log(cx).producer(producer.id).filter(is_left_over).is_none()
 }
 
 fn is_vouched_for(local: &Local, producer: Producer, cx: &Context) -> bool {
@@ -235,11 +260,16 @@ impl Engine {
             cx.gates.by_key.insert(key, Gate::Open);
             self.touched.insert(partition);
         }
+        // What a handover holds came after these.
+        let later = leader.handover.as_mut().map(|handover| std::mem::take(&mut handover.held));
         for waiter in waiters {
             match waiter.write {
                 Some((batch, acks)) if error.is_ok() => leader.write(local, waiter.slot, batch, acks, cx),
                 _ => waiter.refuse(partition, error, cx),
             }
+        }
+        if let Some((handover, later)) = leader.handover.as_mut().zip(later) {
+            handover.held.extend(later);
         }
     }
 }

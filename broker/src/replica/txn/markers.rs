@@ -61,7 +61,8 @@ impl Engine {
                 (_, Some(known)) if known.epoch != marker.producer_epoch => {
                     self.cx.requests.fail(slot, ErrorCode::INVALID_PRODUCER_EPOCH);
                 }
-                (_, Some(known)) if known.transaction.is_some() => {
+                // Even if none is open: an earlier attempt's marker may not be committed yet (rule 21).
+                (_, Some(known)) => {
                     let (name, producer_id) = (self.cx.image.partition_name(partition), marker.producer_id);
                     tracing::warn!(
                         partition = name,

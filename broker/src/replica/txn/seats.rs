@@ -86,7 +86,7 @@ impl Seats {
 
 impl Engine {
     /// Follows each image.
-    pub(in crate::replica) fn take_seats(&mut self) {
+    pub(in crate::replica) fn update_seats(&mut self) {
         let (image, now) = (self.cx.image.clone(), self.cx.now);
         let Some(topic) = image.topic_named(TRANSACTIONS_TOPIC) else { return };
         self.txn.seats.topic = Some(topic.id);
@@ -97,12 +97,10 @@ impl Engine {
                 self.txn.seats.by_index.remove(&index);
             }
             if leads {
-                let (epoch, stage) = (state.leader_epoch, Stage::Settling { not_before_ms: 0 });
-                let vacant = Seat { epoch, stage, load: 0, writes_out: 0, backoff_ms: MIN_BACKOFF_MS };
-                match &mut self.txn.seats.by_index.entry(index).or_insert(vacant).stage {
-                    Stage::Settling { not_before_ms } => *not_before_ms = 0,
-                    Stage::Loading => {}
-                    Stage::Serving(coordinator) => coordinator.set_image(image.clone(), now),
+                match self.txn.seats.by_index.get_mut(&index).map(|seat| &mut seat.stage) {
+                    Some(Stage::Settling { not_before_ms }) => *not_before_ms = 0,
+                    Some(Stage::Serving(coordinator)) => coordinator.set_image(image.clone(), now),
+                    Some(Stage::Loading) | None => {}
                 }
                 self.txn.seats.stirred.insert(index);
             }
@@ -196,7 +194,11 @@ impl Engine {
 
     fn load_if_settled(&mut self, id: PartitionId) {
         let (seats, index) = (&mut self.txn.seats, id.index);
-        let (Some(seat), Some(replica)) = (seats.by_index.get_mut(&index), self.replicas.get(&id)) else { return };
+        let Some(replica @ Replica { role: Role::Leader(_), .. }) = self.replicas.get(&id) else { return };
+        // Not only on an image: a replica also comes to lead when a salvage succeeds at last.
+        let (epoch, stage) = (replica.local.state.leader_epoch, Stage::Settling { not_before_ms: 0 });
+        let vacant = Seat { epoch, stage, load: 0, writes_out: 0, backoff_ms: MIN_BACKOFF_MS };
+        let seat = seats.by_index.entry(index).or_insert(vacant);
         let (Stage::Settling { not_before_ms }, log) = (&seat.stage, replica.local.log(&self.cx)) else { return };
         if *not_before_ms > self.cx.now.monotonic_ms {
             return seats.wakes.set(index, *not_before_ms);

@@ -103,3 +103,10 @@ fn a_producer_is_fenced_with_the_consumer_that_it_names() {
         [E::NONE, E::NONE, E::ILLEGAL_GENERATION, E::UNKNOWN_MEMBER_ID]
     );
 }
+
+#[test]
+fn a_commit_behind_the_marker_that_fences_it_never_reaches_the_log() {
+    let mut h = Harness::new();
+    h.call(Marker { producer_id: 1, producer_epoch: 1, coordinator_epoch: 0, verdict: Abort, extent: None });
+    assert_eq!((commit_in(&mut h, 1, commit("", -1, "t", 0, 1)), h.log.len()), (E::INVALID_PRODUCER_EPOCH, 1));
+}
