@@ -207,6 +207,24 @@ class Cluster:
 
         return eventually(f"{self.name} to be ready", probe)
 
+    def await_at_rest(self) -> None:
+        """Waits for the last status that Kubernetes writes. Each makes the operator apply that object again."""
+
+        def probe() -> bool:
+            workload, budget = self.objects("statefulsets,poddisruptionbudgets")
+            return (
+                all(
+                    each["status"].get("observedGeneration") == each["metadata"]["generation"]
+                    for each in (workload, budget)
+                )
+                and workload["status"].get("availableReplicas") == workload["spec"]["replicas"]
+                and budget["status"]["currentHealthy"] == workload["spec"]["replicas"]
+                and budget["status"]["disruptionsAllowed"] == 1
+            )
+
+        self.await_ready()
+        eventually(f"{self.name} to be at rest", probe)
+
     def objects(self, kinds: str) -> list[Json]:
         return self.namespace.items(kinds, f"--selector=taffrail.io/cluster={self.name}")
 

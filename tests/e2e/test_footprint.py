@@ -42,7 +42,8 @@ def test_an_idle_operator_writes_nothing_but_its_lease(operator, demo):
         topic.apply(**spec)
         topic.await_reason(reason)
     Topic(demo, "topic-0000").await_reason("SameTopic", "Conflict")
-    demo.await_ready()
+    demo.await_at_rest()
+    # The first pass that ends may have begun earlier.
     for _ in range(2):
         poke(operator, demo)
     assert {"kafkatopics", "kafkametadata"} <= {write.resource for write in busy.so_far()}
@@ -85,7 +86,7 @@ def test_a_thousand_topics(operator, demo, traffic):
     statuses = sum(count for write, count in creating.so_far().items() if write.resource == "kafkatopics")
     admin = AdminClient({"bootstrap.servers": traffic.bootstrap(demo)})
     eventually("clients to see them", lambda: len(admin.list_topics(timeout=60).topics) >= TOPICS, 1)
-    demo.await_ready()
+    demo.await_at_rest()
     eventually("only the head and one chunk", lambda: len(demo.objects("kafkametadata.taffrail.io")) <= 2)
     poke(operator, demo)
 

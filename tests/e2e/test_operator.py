@@ -19,7 +19,10 @@ def test_an_idle_operator_writes_nothing(operator, demo):
         demo.namespace.kubectl("annotate", "taffc", "demo", "--overwrite", f"example.com/poke={number}")
         eventually("a pass", lambda: operator.total("taffrail_operator_reconciles_total") > passes)
 
-    reconcile(0)
+    demo.await_at_rest()
+    # The first pass that ends may have begun earlier.
+    for number in -1, 0:
+        reconcile(number)
     writes = operator.total("taffrail_operator_writes_total")
     assert writes > 0
     for number in 1, 2, 3:
@@ -44,6 +47,7 @@ def test_one_replica_leads_and_another_takes_over(operator, demo):
         lines = operator.namespace.kubectl("logs", first).splitlines()
         assert "SettingsApplied" in {json.loads(line).get("reason") for line in lines}
 
+        demo.await_at_rest()
         before = versions(demo)
         operator.namespace.kubectl("delete", "pod", first)
         eventually("a pass by a new leader", lambda: operator.total("taffrail_operator_cluster_ready") >= 1)

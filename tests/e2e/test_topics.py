@@ -231,20 +231,34 @@ def test_a_cluster_that_is_missing_paused_or_deleted(scratch):
     assert [each.await_ready()["topicID"] for each in (topic, doomed)] == ids
 
 
-def test_a_replica_that_stood_by_finishes_a_deletion(operator, topic, client):
-    """Nobody leads while the resource goes: the Lease names a holder that does not exist."""
+def test_a_new_leader_finishes_deletions_but_not_those_given_up(operator, demo, new_topic, client):
+    def give_lease(holder):
+        patch = json.dumps({"spec": {"holderIdentity": holder}})
+        operator.namespace.kubectl("patch", "lease", "taffrail-operator", "--type=merge", "-p", patch)
+
+    kept, doomed = new_topic(), new_topic()
     operator.install("replicas=2")
     try:
-        topic.apply(deletionPolicy="Delete")
-        topic.await_ready()
-        client.await_topic(topic.name)
-        lease = ["patch", "lease", "taffrail-operator", "--type=merge", "-p"]
-        operator.namespace.kubectl(*lease, '{"spec": {"holderIdentity": "nobody"}}')
-        eventually("the leader to stand by", lambda: not operator.leaders())
-        topic.delete()
-        operator.namespace.kubectl(*lease, '{"spec": {"holderIdentity": null}}')
-        client.await_gone(topic.name)
+        for topic in kept, doomed:
+            topic.apply(deletionPolicy="Delete")
+        kept_id, _ = (topic.await_ready()["topicID"] for topic in (kept, doomed))
+        client.await_topic(doomed.name)
+        demo.apply(paused=True)
+        kept.delete()
+        kept.await_event("TopicKept")
+        demo.apply()
+
+        [leader] = eventually("a leader", operator.leaders)
+        [standby] = {pod["metadata"]["name"] for pod in operator.pods()} - {leader}
+        give_lease("nobody")
+        eventually("the leader to stand by", lambda: leader not in operator.leaders())
+        doomed.delete()
+        give_lease(standby)
+        client.await_gone(doomed.name)
+        kept.apply()
+        assert kept.await_ready()["topicID"] == kept_id
     finally:
+        demo.apply()
         operator.install()
 
 

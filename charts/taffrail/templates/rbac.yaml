@@ -50,7 +50,7 @@
 - apiGroups: [""]
   resources: [pods/eviction]
   verbs: [create]
-# Only an Event tells why a pod could not be created.
+# Only an Event tells why a pod could not be created, or that an earlier leader has kept a topic.
 - apiGroups: [""]
   resources: [events]
   verbs: [list]

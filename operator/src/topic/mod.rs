@@ -125,7 +125,7 @@ impl<'a> Topics<'a> {
             let pass =
                 Pass { client, metrics, instance, cluster: &cluster, claims: claims.into(), orders: orders.into() };
             let outcome = pass.run(&mut superseded, &mut settled).await;
-            drop((pass, turn));
+            drop(turn);
             self.inventory.lock().settle(&cluster, |order| settled.contains(&order.claim.uid));
             metrics.topic_passes.with_label_values(&[if outcome.is_ok() { "ok" } else { "error" }]).inc();
             if let Err(error) = &outcome {

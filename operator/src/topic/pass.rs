@@ -6,9 +6,9 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use futures::StreamExt;
-use k8s_openapi::api::core::v1::ObjectReference;
+use k8s_openapi::api::core::v1::{Event as StoredEvent, ObjectReference};
 use k8s_openapi::jiff::Timestamp;
-use kube::api::{ApiResource, Patch, PatchParams};
+use kube::api::{ApiResource, ListParams, Patch, PatchParams};
 use kube::runtime::events::{Event, EventType, Recorder, Reporter};
 use kube::{Api, Client, ResourceExt};
 use parking_lot::Mutex;
@@ -30,6 +30,7 @@ use crate::telemetry::Metrics;
 
 /// Not the name under which clusters are reconciled: the two write at the same time (rule 2).
 const WRITER: &str = "operator-topics";
+const KEPT: &str = "TopicKept";
 const SWAP_DEADLINE: Duration = Duration::from_secs(20);
 const SWEEP_TIME: Duration = Duration::from_secs(5);
 /// Then status is written, and the changed head starts the next pass.
@@ -60,14 +61,15 @@ struct Note {
 
 impl Pass<'_> {
     /// Adds to `settled` the uid of each order that needs no more attention, also if it fails later.
-    pub async fn run(&self, superseded: &mut Superseded, settled: &mut BTreeSet<String>) -> Result<(), ApiError> {
+    pub async fn run(mut self, superseded: &mut Superseded, settled: &mut BTreeSet<String>) -> Result<(), ApiError> {
+        self.drop_orders_given_up(settled).await?;
         let mut notes = Vec::new();
         let outcome = match self.change_topics(&mut notes).await {
             Ok(plan) => {
                 for (order, fate) in self.orders.iter().zip(&plan.fates) {
                     if let Fate::Kept(why) = fate {
                         let text = format!("The topic {} is kept: {why}", order.claim.topic);
-                        notes.push(Note::new(&order.claim, EventType::Warning, "TopicKept", text));
+                        notes.push(Note::new(&order.claim, EventType::Warning, KEPT, text));
                     }
                     if matches!(fate, Fate::Kept(_) | Fate::AlreadyGone) {
                         settled.insert(order.claim.uid.clone());
@@ -79,6 +81,20 @@ impl Pass<'_> {
         };
         futures::stream::iter(notes).for_each_concurrent(CONCURRENT_WRITES, |note| self.publish(note)).await;
         outcome
+    }
+
+    /// Each replica has its own orders. An earlier leader may have said that a topic is kept, and that must stay true.
+    /// Its Event is the record, and outlives the order.
+    async fn drop_orders_given_up(&mut self, settled: &mut BTreeSet<String>) -> Result<(), ApiError> {
+        if self.orders.is_empty() {
+            return Ok(());
+        }
+        let events = Api::<StoredEvent>::namespaced(self.client.clone(), &self.cluster.namespace);
+        let kept = ListParams::default().fields(&format!("involvedObject.kind=KafkaTopic,reason={KEPT}"));
+        let events = call("list Events", events.list(&kept)).await?;
+        settled.extend(events.into_iter().filter_map(|event| event.involved_object.uid));
+        self.orders = self.orders.iter().filter(|order| !settled.contains(&order.claim.uid)).cloned().collect();
+        Ok(())
     }
 
     /// Returns the plan for the image as it is afterwards, so that status only ever tells of what has landed.
