@@ -29,6 +29,11 @@ impl ApiError {
         Self { code: Some(409), ..Self::new(action, cause) }
     }
 
+    /// Validation or admission will not have the object.
+    pub fn is_refusal(&self) -> bool {
+        matches!(self.code, Some(400 | 403 | 422))
+    }
+
     /// Asking again would get the same answer.
     pub fn is_forbidden_or_absent(&self) -> bool {
         matches!(self.code, Some(403 | 404))

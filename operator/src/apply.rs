@@ -28,6 +28,19 @@ const ONLY_IF_ABSENT: &str = "1";
 #[derive(Default)]
 pub struct Sent(BTreeMap<(Kind, String), ([u8; 32], String)>);
 
+/// Returns the first refusal. Nothing is stored.
+pub async fn try_out(client: &Client, namespace: &str, manifests: &[Manifest]) -> Result<Option<String>, ApiError> {
+    for Manifest { kind, name, body } in manifests {
+        let api = api::objects(client, namespace, &kind.resource());
+        let (params, patch) = (PatchParams::apply(OPERATOR).force().dry_run(), Patch::Apply(body));
+        match call(format!("apply {kind} {name}"), api.patch(name, &params, &patch)).await {
+            Err(error) if error.is_refusal() => return Ok(Some(error.to_string())),
+            answer => drop(answer?),
+        }
+    }
+    Ok(None)
+}
+
 pub struct Writer<'a> {
     pub client: &'a Client,
     pub metrics: &'a Metrics,

@@ -16,12 +16,12 @@ use parking_lot::Mutex;
 use taffrail_store::kubernetes::KafkaMetadata;
 
 use crate::api::{ApiError, MetadataOnly, cluster_resource};
-use crate::apply::{Sent, Writer};
+use crate::apply::{Sent, Writer, try_out};
 use crate::events::Events;
 use crate::kind::Kind;
 use crate::names::{CLUSTER_LABEL, MANAGED_BY_LABEL, OPERATOR};
 use crate::observe::observe;
-use crate::plan::{Finding, plan};
+use crate::plan::{self, Finding};
 use crate::scope::Scope;
 use crate::status;
 use crate::telemetry::Metrics;
@@ -118,8 +118,12 @@ async fn reconcile(resource: Arc<MetadataOnly>, context: Arc<Context>) -> Result
 /// Returns when to look again.
 async fn pass(context: &Context, namespace: &str, name: &str, sent: &mut Sent) -> Result<Duration, ApiError> {
     let Context { client, metrics, events, .. } = context;
-    let Some(observed) = observe(client, namespace, name).await? else { return Ok(RECHECK_NOT_READY) };
-    let mut plan = plan(&observed, &context.default_image);
+    let Some(mut observed) = observe(client, namespace, name).await? else { return Ok(RECHECK_NOT_READY) };
+    let mut plan = plan::plan(&observed, &context.default_image);
+    observed.spec_refusal = try_out(client, namespace, &plan.trial).await?;
+    if observed.spec_refusal.is_some() {
+        plan = plan::plan(&observed, &context.default_image);
+    }
 
     let writer = Writer { client, metrics, events, observed: &observed };
     let outcome = match writer.run(&plan.steps, sent).await {

@@ -55,6 +55,7 @@ pub fn fresh(spec: Value) -> Observed {
         pods: BTreeMap::new(),
         claims: BTreeMap::new(),
         pod_refusal: None,
+        spec_refusal: None,
         head: Head::Absent,
         loss: None,
     }

@@ -37,7 +37,10 @@ def test_min_isr_and_durability_reach_the_brokers_with_no_restart(demo, traffic)
     partitions(bootstrap, topic)
 
     def in_force():
-        [configs] = (found.result() for found in admin.describe_configs([ConfigResource("topic", topic)]).values())
+        [answer] = admin.describe_configs([ConfigResource("topic", topic)]).values()
+        if answer.exception():  # that broker may not know the topic yet
+            return None
+        configs = answer.result()
         return configs["min.insync.replicas"].value, configs["durability"].value
 
     demo.apply(minInsyncReplicas=3, durability="Replicated")
@@ -56,6 +59,12 @@ def test_a_bad_spec_leaves_the_running_cluster_untouched(demo):
     demo.namespace.kubectl("delete", "statefulset", "demo", "--cascade=orphan")
     [after] = eventually("a new StatefulSet", lambda: demo.objects("statefulsets"))
     assert after["spec"] == before["spec"]
+    assert demo.objects("configmaps")[0]["data"] == files["data"]
+
+    # Only the API server finds fault with this one.
+    demo.apply(pod={"labels": {"team": "not a label"}}, listeners=[{"name": "plain", "port": 9093}])
+    assert "not a label" in demo.await_reason("ApplyFailed")["message"]
+    assert demo.namespace.get("service", "demo-bootstrap")["spec"]["ports"][0]["port"] == 9092
     assert demo.objects("configmaps")[0]["data"] == files["data"]
 
     demo.apply(formatLevel=2)

@@ -1,6 +1,7 @@
 """Nodes that are drained, and nodes that are gone for good."""
 
 import os
+import subprocess
 
 import pytest
 from kube import DEADLINE_S, eventually, run
@@ -13,20 +14,26 @@ def node_of(cluster, broker):
     return cluster.namespace.get("pod", f"{cluster.name}-{broker}")["spec"]["nodeName"]
 
 
-@pytest.mark.alone
+@pytest.mark.sandbox
 def test_a_drain_during_a_roll(demo, traffic):
-    node, before = node_of(demo, 0), uids(demo)
+    """The sandbox's volumes tie each broker to its node, so a cordon holds the roll until the drain has met it."""
+    drained, held, before = node_of(demo, 0), node_of(demo, 2), uids(demo)
+    command = ["kubectl", "drain", drained, "--pod-selector=taffrail.io/cluster=demo", f"--timeout={DEADLINE_S}s"]
     with traffic.ledger(demo) as ledger, one_down_at_a_time(demo):
         ledger.await_progress()
-        token = request_restart(demo)
-        eventually("the roll to begin", lambda: before[2] not in uids(demo))
         try:
-            only_ours = "--pod-selector=taffrail.io/cluster=demo"
-            run("kubectl", "drain", node, only_ours, f"--timeout={DEADLINE_S}s")
+            run("kubectl", "cordon", held)
+            token = request_restart(demo)
+            eventually("the roll to begin", lambda: before[2] not in uids(demo))
+            with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True) as drain:
+                assert any("disruption budget" in line for line in drain.stderr)
+                assert uids(demo)[:2] == before[:2]
+                run("kubectl", "uncordon", held)
+                complaints = drain.stderr.read()
+            assert drain.returncode == 0, complaints
             ledger.await_progress()
         finally:
-            # A volume may tie its broker to the node.
-            run("kubectl", "uncordon", node)
+            run("kubectl", "uncordon", drained, held)
         await_restart(demo, token)
         ledger.await_progress()
     assert_intact(ledger)

@@ -25,7 +25,10 @@ def test_an_upgrade_a_bad_image_and_a_rollback(operator, demo, traffic):
         operator.install(f"brokerImage.tag={os.environ['E2E_TAG']}-next")
         eventually("the upgrade", lambda: images(demo) == [new] * 3)
         assert demo.await_ready()["image"] == new
-        assert all(p.leader == p.replicas[0] for p in partitions(ledger.bootstrap, ledger.topic).values())
+        eventually(
+            "the preferred leaders",
+            lambda: all(p.leader == p.replicas[0] for p in partitions(ledger.bootstrap, ledger.topic).values()),
+        )
 
         untouched = uids(demo)[:2]
         demo.apply(image=bad)

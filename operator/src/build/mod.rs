@@ -83,6 +83,12 @@ pub fn manifests(cluster: &Cluster, applied: &Applied, circumstances: Circumstan
     manifests
 }
 
+/// The objects that carry parts of a spec which the operator does not check itself.
+pub fn for_trial(cluster: &Cluster, applied: &Applied) -> Vec<Manifest> {
+    let policy = network_policy::build(cluster, &applied.settings.listeners);
+    policy.into_iter().chain([stateful_set::build(cluster, applied)]).collect()
+}
+
 /// The prefix keeps a listener apart from the `peer` and `metrics` ports, and tells service meshes not to sniff it.
 fn port_name(listener: &Listener) -> String {
     format!("tcp-{}", listener.name)

@@ -41,6 +41,8 @@ pub struct Observed {
     pub reclaim_policies: BTreeMap<String, Result<String, String>>,
     /// Why the StatefulSet last failed to create a pod. Only looked up while a pod is missing.
     pub pod_refusal: Option<String>,
+    /// Why the API server refused the dry run of a new spec.
+    pub spec_refusal: Option<String>,
     pub head: Head,
     /// Set while brokers wait for the head to be restored (rule 4).
     pub loss: Option<Loss>,

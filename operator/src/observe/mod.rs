@@ -69,6 +69,7 @@ pub async fn observe(client: &Client, namespace: &str, name: &str) -> Result<Opt
         pods: BTreeMap::new(),
         claims: BTreeMap::new(),
         pod_refusal: None,
+        spec_refusal: None,
         head: match head::read(client, &cluster).await? {
             Ok(image) => image.map_or(Head::Absent, |image| Head::Present(Arc::new(image))),
             Err(error) => Head::Unreadable(error.to_string()),

@@ -46,6 +46,12 @@ impl Brokers<'_> {
     /// `image` is `None` while there is none to rely on.
     pub fn decide(&self, image: Option<&Image>) -> Decision {
         let idle: Vec<u32> = self.pods().filter(|(id, pod)| self.serves_nothing(*id, pod)).map(|(id, _)| id).collect();
+        // A deleted claim lasts only as long as its pod.
+        let is_spare = |id: &u32| match image {
+            Some(image) => self.data_at_risk(image, *id, Task::Restart).is_none(),
+            None => !self.claim_is_doomed(*id),
+        };
+        let idle: Vec<u32> = idle.into_iter().filter(is_spare).collect();
         let mut decision = Decision {
             steps: self.replace_idle(&idle),
             // A drain need not wait for a broker that is down anyway. Leaving out more could outlast their being down.
@@ -72,7 +78,8 @@ impl Brokers<'_> {
                 outdated.then(|| self.waiting(Task::Restart, "Waiting for the outdated pods to stop".to_owned()))
             }
         };
-        decision.activity = decision.activity.or(activity).or_else(|| self.bad_request());
+        decision.activity =
+            decision.activity.or(activity).or_else(|| self.bad_request()).or_else(|| self.deleted_claim(image));
         decision
     }
 
@@ -165,9 +172,40 @@ impl Brokers<'_> {
         activity
     }
 
+    /// Somebody has deleted the claim, which cannot be undone, and has not agreed to lose data.
+    fn claim_is_doomed(&self, id: u32) -> bool {
+        let claim = self.observed.find(Kind::PersistentVolumeClaim, &self.observed.cluster.claim(id));
+        claim.is_some_and(|claim| claim.terminating) && self.consent(id) != Some(Consent::EvenIfDataIsLost)
+    }
+
+    fn restart_of(&self, id: u32) -> Disruption {
+        if self.claim_is_doomed(id) { Disruption::Replacement } else { Disruption::Restart }
+    }
+
+    fn deleted_claim(&self, image: &Image) -> Option<Obstacle> {
+        let (id, _) = self.pods().find(|(id, pod)| !pod.stopping && self.claim_is_doomed(*id))?;
+        let (claim, pod) = (self.observed.cluster.claim(id), self.observed.cluster.pod(id));
+        let message = format!(
+            "Claim {claim} was deleted, and goes when {pod} next stops. \
+             To replace it now, annotate it with {REPLACE_ANNOTATION}=true"
+        );
+        self.data_at_risk(image, id, Task::Restart).or(Some(Obstacle::Blocked(Finding::new("ClaimDeleted", message))))
+    }
+
     fn data_at_risk(&self, image: &Image, id: u32, task: Task) -> Option<Obstacle> {
-        let refusal = proposals::check_volume_is_spare(image, id as BrokerId).err();
-        let refusal = refusal.filter(|_| task == Task::Replace(Consent::IfNothingIsLost))?;
+        let is_doomed = task != Task::Remove && self.claim_is_doomed(id);
+        if !is_doomed && task != Task::Replace(Consent::IfNothingIsLost) {
+            return None;
+        }
+        let refusal = proposals::check_volume_is_spare(image, id as BrokerId).err()?;
+        if is_doomed {
+            let message = format!(
+                "Claim {} was deleted, and lasts only as long as its pod, but {refusal}. Add replicas to those \
+                 partitions, or give up their data with {REPLACE_ANNOTATION}=accept-data-loss",
+                self.observed.cluster.claim(id)
+            );
+            return Some(Obstacle::Blocked(Finding::new("ClaimDeleted", message)));
+        }
         let message = format!(
             "Claim {} is kept, because {refusal}. To give up that data, set {REPLACE_ANNOTATION}=accept-data-loss",
             self.observed.cluster.claim(id)
@@ -214,7 +252,7 @@ impl Brokers<'_> {
     fn disrupt(&self, image: &Image, id: u32, task: Task, decision: &mut Decision) -> Obstacle {
         let name = self.observed.cluster.pod(id);
         let (disruption, reason, verb) = match task {
-            Task::Restart => (Disruption::Restart, "RollBlocked", "restarted"),
+            Task::Restart => (self.restart_of(id), "RollBlocked", "restarted"),
             Task::Replace(Consent::IfNothingIsLost) => (Disruption::Replacement, "ReplaceBlocked", "replaced"),
             Task::Replace(Consent::EvenIfDataIsLost) => (Disruption::Restart, "ReplaceBlocked", "replaced"),
             Task::Remove => (Disruption::Removal, "ScalingIn", "removed"),
@@ -226,7 +264,7 @@ impl Brokers<'_> {
             return obstacle;
         }
         let refusal = proposals::admit(image, id as BrokerId, disruption).err().map(|refusal| refusal.message);
-        if let Some(refusal) = refusal.or_else(|| self.other_pod_down(id).filter(|_| task != Task::Remove)) {
+        if let Some(refusal) = refusal.or_else(|| self.other_pod_down(image, id).filter(|_| task != Task::Remove)) {
             let finding = Finding::new(reason, format!("{name} cannot be {verb} yet: {refusal}"));
             return if task == Task::Remove { Obstacle::Waiting(finding) } else { Obstacle::Blocked(finding) };
         }
@@ -256,20 +294,22 @@ impl Brokers<'_> {
     }
 
     fn open_budget_if_all_may_go(&self, image: &Image, decision: &mut Decision) {
-        let may_go = |id| self.is_ready(id) && proposals::admit(image, id as BrokerId, Disruption::Restart).is_ok();
+        let may_go = |id| self.is_ready(id) && proposals::admit(image, id as BrokerId, self.restart_of(id)).is_ok();
         if (0..self.applied.brokers()).all(may_go) {
             decision.budget = Budget::Open;
         }
     }
 
     /// The image learns of a drained pod only once its broker has begun to stop.
-    fn other_pod_down(&self, id: u32) -> Option<String> {
+    fn other_pod_down(&self, image: &Image, id: u32) -> Option<String> {
         // If all are unwell and nobody is left to fence them, one must go first.
         let is_down = |other: &u32| match self.observed.pods.get(other) {
             Some(pod) => pod.stopping || (!pod.ready && self.is_ready(id)),
             None => true,
         };
-        let other = (0..self.applied.settings.replicas).filter(|other| *other != id).find(is_down)?;
+        // A leaving broker may be dead for good. Once it is fenced, the gate sees what its absence costs.
+        let counts = |other: &u32| *other < self.applied.settings.replicas || !is_fenced(image, *other);
+        let other = (0..self.applied.brokers()).filter(|other| *other != id).filter(counts).find(is_down)?;
         Some(format!("{} is not ready", self.observed.cluster.pod(other)))
     }
 

@@ -28,6 +28,8 @@ use crate::observe::Observed;
 
 #[derive(Debug)]
 pub struct Plan {
+    /// To be sent as dry runs first. If one is refused, plan again with [`Observed::spec_refusal`].
+    pub trial: Vec<Manifest>,
     /// In order. A step runs only if all before it succeeded.
     pub steps: Vec<Step>,
     /// The settings in force once the steps are done. `None` until a spec has been accepted.
@@ -112,7 +114,7 @@ pub fn plan(observed: &Observed, default_image: &str) -> Plan {
             work.activity = Some(Obstacle::Blocked(finding));
         }
     }
-    Plan { report: report::assess(observed, &target, work), steps, applied: target.applied }
+    Plan { report: report::assess(observed, &target, work), steps, applied: target.applied, trial: target.trial }
 }
 
 /// The obstacle is one that keeps the objects from being written, and so stops all else.
@@ -141,9 +143,10 @@ fn operate(observed: &Observed, applied: &mut Applied) -> (Vec<Step>, Work, Opti
         partitions_to_move: moves.partitions,
     };
 
-    // The gate is asked once more before the StatefulSet shrinks.
+    // The gate is asked once more before the StatefulSet shrinks. It refuses until the new size is declared.
     let (mut steps, mut after) = (Vec::new(), decision.steps);
-    if decision.removes_last && !observed.is_paused() {
+    let declaration = declaration.flatten();
+    if decision.removes_last && declaration.is_none() && !observed.is_paused() {
         applied.leaving -= 1;
         steps.extend(after.extract_if(.., |step| matches!(step, Step::Propose(Proposal::Admit(..)))));
     }
@@ -151,7 +154,10 @@ fn operate(observed: &Observed, applied: &mut Applied) -> (Vec<Step>, Work, Opti
     if obstacle.is_some() {
         return (objects, work, obstacle);
     }
-    steps.extend(objects.into_iter().chain(declaration.flatten()).chain(after).chain(moves.steps));
-    steps.extend(raise.ok().flatten().into_iter().chain(steps::prune(observed, applied)));
+    // A removed listener's Services may hold the node ports of a new one.
+    let is_external = |step: &Step| matches!(step, Step::Delete { name, .. } if observed.services.contains_key(name));
+    let (first, last): (Vec<_>, Vec<_>) = steps::prune(observed, applied).into_iter().partition(is_external);
+    steps.extend(first.into_iter().chain(objects).chain(declaration).chain(after).chain(moves.steps));
+    steps.extend(raise.ok().flatten().into_iter().chain(last));
     (steps, work, None)
 }

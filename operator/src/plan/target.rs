@@ -4,6 +4,9 @@ use taffrail_metadata::{Image, proposals};
 
 use super::{Finding, Obstacle, Step, storage};
 use crate::applied::{Applied, Phase, Settings};
+use crate::build::{self, Manifest};
+use crate::crd::Mode;
+use crate::kind::Kind;
 use crate::names::APPLIED_ANNOTATION;
 use crate::observe::{Head, Observed};
 use crate::validate;
@@ -13,10 +16,16 @@ pub(super) struct Target {
     pub obstacle: Option<Obstacle>,
     /// Asks for larger volumes. Until Kubernetes has agreed, the rest of the spec waits.
     pub growth: Vec<Step>,
+    pub trial: Vec<Manifest>,
 }
 
 pub(super) fn choose(observed: &Observed, default_image: &str) -> Target {
-    let refuse = |applied, finding| Target { applied, obstacle: Some(Obstacle::Blocked(finding)), growth: Vec::new() };
+    let refuse = |applied, finding| Target {
+        applied,
+        obstacle: Some(Obstacle::Blocked(finding)),
+        growth: Vec::new(),
+        trial: Vec::new(),
+    };
     let current = match current(observed) {
         Ok(current) => current,
         Err(fault) => return refuse(None, fault),
@@ -27,14 +36,32 @@ pub(super) fn choose(observed: &Observed, default_image: &str) -> Target {
         Ok(wanted) => wanted,
         Err(fault) => return refuse(current, Finding::new("InvalidSpec", fault)),
     };
+    if let Some(refusal) = &observed.spec_refusal {
+        return refuse(current, Finding::new("ApplyFailed", format!("The spec is not applied: {refusal}")));
+    }
+    let trial = trial(observed, current.as_ref(), &wanted);
     let growth = storage::grow(observed, &wanted);
     match accept(observed, current.as_ref(), wanted) {
         Err(Obstacle::Blocked(finding)) => refuse(current, finding),
         next if observed.is_paused() && next.as_ref().ok() != current.as_ref() => {
             refuse(current, Finding::new("Paused", "The spec is not applied while spec.paused is true"))
         }
-        Ok(next) => Target { applied: Some(next), obstacle: None, growth },
-        Err(waiting) => Target { applied: current, obstacle: Some(waiting), growth },
+        Ok(next) => Target { applied: Some(next), obstacle: None, growth, trial },
+        Err(waiting) => Target { applied: current, obstacle: Some(waiting), growth, trial },
+    }
+}
+
+/// Only the API server can judge a pod template or a policy, and a running cluster must not get half of a spec.
+fn trial(observed: &Observed, current: Option<&Applied>, wanted: &Settings) -> Vec<Manifest> {
+    match (current, &observed.stateful_set_record) {
+        (Some(current), Some(Ok(record)))
+            if current.phase == Phase::Started && current.settings != *wanted && !observed.is_paused() =>
+        {
+            // The claim template cannot change in place.
+            let in_place = Settings { storage: record.settings.storage.clone(), ..wanted.clone() };
+            build::for_trial(&observed.cluster, &current.changed_to(in_place))
+        }
+        _ => Vec::new(),
     }
 }
 
@@ -67,6 +94,16 @@ fn accept(observed: &Observed, current: Option<&Applied>, wanted: Settings) -> R
         (Head::Unreadable(fault), None) => return Err(Obstacle::Blocked(Finding::new("MetadataUnreadable", fault))),
         _ => {}
     }
+    check_node_ports(observed, &wanted)?;
+    if wanted.mode == Mode::Hibernated && started.is_some_and(|started| !started.is_hibernated()) {
+        let claims = observed.pods.keys().map(|id| observed.cluster.claim(*id));
+        let is_going =
+            |name: &String| observed.find(Kind::PersistentVolumeClaim, name).is_some_and(|found| found.terminating);
+        if let Some(name) = claims.into_iter().find(is_going) {
+            let message = format!("spec.mode is Hibernated, but claim {name} was deleted, and would go with its pod");
+            return Err(Obstacle::Blocked(Finding::new("ClaimDeleted", message)));
+        }
+    }
     if current.is_none_or(|current| current.settings.storage != wanted.storage) {
         storage::check_fit(observed, &wanted)?;
     }
@@ -74,6 +111,27 @@ fn accept(observed: &Observed, current: Option<&Applied>, wanted: Settings) -> R
         Some(current) => current.changed_to(wanted),
         None => Applied::new(wanted),
     })
+}
+
+/// Kubernetes gives a port to one Service at a time, so two that stay cannot trade.
+fn check_node_ports(observed: &Observed, wanted: &Settings) -> Result<(), Obstacle> {
+    let staying = observed.cluster.objects(wanted.replicas, &wanted.listeners);
+    for listener in &wanted.listeners {
+        let brokers = listener.brokers.iter().map(|broker| (Some(broker.id), broker.node_port));
+        for (broker, port) in brokers.chain(listener.bootstrap.iter().map(|bootstrap| (None, bootstrap.node_port))) {
+            let (Some(port), own) = (port, observed.cluster.external_service(&listener.name, broker)) else { continue };
+            let holder =
+                observed.services.iter().find(|(name, service)| service.node_port == Some(port) && **name != own);
+            if let Some((holder, _)) = holder.filter(|(name, _)| staying.contains(&(Kind::Service, (*name).clone()))) {
+                let message = format!(
+                    "spec.listeners[{}]: Service {holder} has nodePort {port}: first give that one a free port",
+                    listener.name
+                );
+                return Err(Obstacle::Blocked(Finding::new("InvalidSpec", message)));
+            }
+        }
+    }
+    Ok(())
 }
 
 fn check_topics_fit(image: &Image, wanted: &Settings) -> Result<(), Obstacle> {

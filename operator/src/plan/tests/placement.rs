@@ -86,7 +86,19 @@ fn a_broker_is_restarted_for_a_new_site_and_never_for_a_missing_one() {
 fn what_a_removed_listener_had_is_deleted() {
     let guarded = settled(exposed(json!({"type": "NodePort", "allowFrom": [{"podSelector": {}}]})));
     let deleted = steps(&plan(&edited(guarded, json!({"replicas": 1})), IMAGE));
-    let expected =
-        "delete Service demo-broker-0-out, delete Service demo-out-bootstrap, delete NetworkPolicy demo-listeners";
-    assert!(deleted.ends_with(expected), "{deleted}");
+    assert!(
+        deleted.starts_with("delete Service demo-broker-0-out, delete Service demo-out-bootstrap, apply"),
+        "{deleted}"
+    );
+    assert!(deleted.ends_with("delete NetworkPolicy demo-listeners"), "{deleted}");
+}
+
+#[test]
+fn a_node_port_passes_only_from_a_service_that_goes() {
+    let ask = |name: &str| {
+        let listener = json!({"name": name, "port": 9094, "type": "NodePort", "bootstrap": {"nodePort": 30001}});
+        with(settled(exposed(json!({"type": "NodePort"}))), |o| o.spec["listeners"] = json!([listener]))
+    };
+    assert!(message(&ask("out")).contains("Service demo-broker-0-out has nodePort 30001"));
+    assert!(steps(&plan(&ask("renamed"), IMAGE)).starts_with("delete Service demo-broker-0-out"));
 }

@@ -203,3 +203,26 @@ fn a_format_level_that_is_not_supported_holds_nothing_else_up() {
         ),
     ]);
 }
+
+/// An image below level 1 stands in for one that a later build finds.
+#[test]
+fn the_format_level_rises_only_after_the_roll() {
+    let behind = |spec| with(edited(healthy(), spec), |o| image(o).format_level = 0);
+    check([
+        ("asked", behind(json!({"formatLevel": 1})), "apply, RaiseFormatLevel(1)", ""),
+        ("not asked", behind(json!({})), "apply", ""),
+        ("rolling", behind(json!({"formatLevel": 1, "image": "b"})), "apply, Admit(2, Restart)", "Rolling"),
+    ]);
+}
+
+#[test]
+fn a_spec_that_fails_its_dry_run_changes_nothing() {
+    let asked = edited(healthy(), json!({"pod": {"labels": {"team": "not a label"}}, "storage": {"size": "20Gi"}}));
+    let [tried] = &plan(&asked, IMAGE).trial[..] else { panic!("the StatefulSet is not tried") };
+    assert_eq!(tried.body["spec"]["template"]["metadata"]["labels"]["team"], "not a label");
+    assert_eq!(tried.body["spec"]["volumeClaimTemplates"][0]["spec"]["resources"]["requests"]["storage"], "10Gi");
+    let (refused, unchanged) =
+        (plan(&with(asked, |o| o.spec_refusal = Some("no".into())), IMAGE), plan(&healthy(), IMAGE));
+    assert_eq!((reason(&refused.report.not_ready), refused.steps), ("ApplyFailed", unchanged.steps));
+    assert_eq!(unchanged.trial, []);
+}

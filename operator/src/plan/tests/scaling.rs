@@ -94,3 +94,18 @@ fn hibernation() {
     assert!(plan(&asleep, IMAGE).report.hibernated && !plan(&asked, IMAGE).report.hibernated);
     check([("rolls nothing", asked, "apply", "Hibernating"), ("keeps everything", asleep, "apply", "Hibernated")]);
 }
+
+#[test]
+fn an_empty_broker_that_holds_the_gate_is_removed_only_after_the_size_is_declared() {
+    let asked = with(edited(running(json!({"replicas": 4})), json!({})), |o| image(o).admitted = Some(3));
+    assert_eq!([&asked, &after_pass(asked.clone())].map(pods_wanted), [4, 3]);
+}
+
+#[test]
+fn a_roll_waits_for_a_leaving_broker_that_is_being_drained() {
+    let drained = with(edited(four_to_three(), json!({"image": "b"})), |o| {
+        (pod(o, 3).ready, pod(o, 3).stopping) = (false, true);
+    });
+    assert_eq!(message(&drained), "demo-2 cannot be restarted yet: demo-3 is not ready");
+    assert!(steps(&plan(&with(drained, |o| crash(o, 3)), IMAGE)).contains("Admit(2, Restart)"));
+}

@@ -68,7 +68,7 @@ fn replacement() {
             "does not follow from a deleted claim",
             with(healthy(), |o| object(o, Kind::PersistentVolumeClaim, "data-demo-1").terminating = true),
             "apply",
-            "",
+            "ClaimDeleted",
         ),
     ]);
 }
@@ -88,4 +88,25 @@ fn a_reclaim_policy_that_deletes_is_told_of() {
         let (holds, finding) = report.retention.unwrap();
         assert_eq!((holds, finding.reason, report.not_ready), (retained, expected, None));
     }
+}
+
+#[test]
+fn a_pod_that_keeps_a_deleted_claim_alive_is_not_stopped_while_it_has_an_only_copy() {
+    let deleted = |replicas: &[BrokerId], spec: Value| {
+        with(edited(healthy(), spec), |o| {
+            topic(o, replicas);
+            object(o, Kind::PersistentVolumeClaim, "data-demo-2").terminating = true;
+        })
+    };
+    let upgrade = || json!({"image": "b"});
+    let crashed = with(deleted(&[2], upgrade()), |o| crash(o, 2));
+    for observed in [deleted(&[2], json!({})), deleted(&[2], upgrade()), crashed.clone()] {
+        assert_eq!(budget(&plan(&observed, IMAGE)), Budget::Closed { except: None });
+    }
+    assert_eq!(steps(&plan(&crashed, IMAGE)), "apply");
+    check([
+        ("by a roll", deleted(&[2], upgrade()), "apply", "ClaimDeleted"),
+        ("by hibernation", deleted(&[2], json!({"mode": "Hibernated"})), "apply", "ClaimDeleted"),
+        ("but may be without one", deleted(&[0, 1, 2], upgrade()), "apply, Admit(2, Replacement)", "Rolling"),
+    ]);
 }
