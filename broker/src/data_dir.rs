@@ -52,7 +52,7 @@ impl Identity {
 impl DataDir {
     pub fn open(path: &Path, broker: BrokerId) -> Result<Self> {
         let cannot_open = || format!("cannot open the data directory {path:?}");
-        create_durably(path).with_context(cannot_open)?;
+        taffrail_store::create_dirs(path).with_context(cannot_open)?;
         let handle = lock(path)?;
         let mut identity = match fs::read(path.join(IDENTITY_FILE)) {
             Ok(bytes) => parse(&bytes).with_context(|| format!("cannot read {:?}", path.join(IDENTITY_FILE)))?,
@@ -166,12 +166,4 @@ fn parse(bytes: &[u8]) -> Result<Identity> {
     let Versioned { version } = serde_json::from_slice(bytes)?;
     ensure!(version == IDENTITY_VERSION, "it has version {version}, and this build reads only {IDENTITY_VERSION}");
     Ok(serde_json::from_slice(bytes)?)
-}
-
-/// Syncs each new directory's entry, without which a power cut could take all that is below it (rule 22).
-fn create_durably(path: &Path) -> std::io::Result<()> {
-    let path = std::path::absolute(path)?;
-    let missing: Vec<&Path> = path.ancestors().take_while(|ancestor| !ancestor.exists()).collect();
-    fs::create_dir_all(&path)?;
-    missing.iter().filter_map(|created| created.parent()).try_for_each(|parent| File::open(parent)?.sync_all())
 }

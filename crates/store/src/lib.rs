@@ -23,7 +23,7 @@ mod task;
 
 pub use contact::Contact;
 pub use copy::{DirCopy, LocalCopy, MemoryCopy};
-pub use dir::DirStore;
+pub use dir::{DirStore, create_dirs};
 pub use error::{AdoptError, Halt, OpenError, ProposeError, ReadError, StoreError};
 pub use format::{Bundle, FormatError};
 pub use founding::{Founding, await_head, create_head};

@@ -14,7 +14,7 @@ pub fn sync_path(path: &Path) -> io::Result<()> {
     File::open(path)?.sync_all()
 }
 
-/// Creates a directory and its missing parents, durably.
+/// Also syncs each new directory's entry, without which a power cut could take all that is below it (rule 22).
 pub fn create_dirs(dir: &Path) -> io::Result<()> {
     let dir = std::path::absolute(dir)?;
     let missing: Vec<&Path> = dir.ancestors().take_while(|path| !path.exists()).collect();

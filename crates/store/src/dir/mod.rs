@@ -17,7 +17,8 @@ use parking_lot::Mutex;
 use taffrail_metadata::BrokerId;
 
 use self::cell::{Cell, Durability};
-use self::files::{create_dirs, if_present, names_in, read_if_present, sync_path};
+pub use self::files::create_dirs;
+use self::files::{if_present, names_in, read_if_present, sync_path};
 use crate::{ChunkName, Contact, Lease, LeaseName, OpenError, Store, StoreError, Version, Versioned};
 
 /// An empty file of this name, followed by the layout's version, marks the directory as a store.
