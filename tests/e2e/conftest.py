@@ -5,12 +5,13 @@ Then come the tests marked `alone`, one at a time. They share one namespace and 
 operator for all namespaces, which owns the CRDs. A test leaves its operator and `demo` as it found them.
 """
 
+import json
 import os
 import re
 import uuid
 
 import pytest
-from kube import ROOT, Cluster, CommandError, Namespace, Operator, run
+from kube import ROOT, Cluster, CommandError, Namespace, Operator, eventually, run
 from traffic import Traffic
 
 DEFINITIONS = [path.stem for path in sorted((ROOT / "crds").glob("*.yaml"))]
@@ -55,7 +56,14 @@ def pytest_runtestloop(session):
 
 
 def await_definitions():
-    run("kubectl", "wait", "--for=condition=Established", "crd", *DEFINITIONS)
+    """`kubectl wait` fails on a definition that has no conditions yet."""
+
+    def are_established():
+        found = json.loads(run("kubectl", "get", "crd", *DEFINITIONS, "-ojson"))["items"]
+        conditions = [condition for crd in found for condition in crd["status"].get("conditions") or []]
+        return sum(c["type"] == "Established" and c["status"] == "True" for c in conditions) == len(DEFINITIONS)
+
+    eventually("the definitions to be established", are_established)
 
 
 @pytest.fixture(scope=SCOPE)
