@@ -8,6 +8,7 @@ ledger.verify()
 """
 
 import itertools
+import os
 import threading
 import time
 import uuid
@@ -176,6 +177,8 @@ class Ledger:
 
     def _run(self) -> None:
         try:
+            # librdkafka spins while a broker is slow, which would slow it further. Its threads inherit this.
+            os.setpriority(os.PRIO_PROCESS, threading.get_native_id(), 19)
             producer = Producer(self._config)
             turns = itertools.cycle(enumerate(self.accounts))
             while not self._stopping.is_set():
