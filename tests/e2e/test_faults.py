@@ -14,7 +14,7 @@ from traffic import await_in_sync, partitions
 
 pytestmark = pytest.mark.sandbox
 
-OUTAGE_S = float(os.environ.get("E2E_OUTAGE_SECONDS", "15"))
+OUTAGE_S = float(os.environ.get("E2E_OUTAGE_SECONDS", "60"))
 # Generous for a busy machine, and still far too short to sit an outage out.
 PAUSE_S = 10
 FENCED_WHILE_RUNNING = "this broker was fenced while running"
@@ -104,6 +104,7 @@ def await_renewals(demo, since):
     eventually("the brokers to renew their Leases", lambda: all(map(renewed, range(3))))
 
 
+@pytest.mark.drill
 def test_clients_do_not_pause_while_the_api_server_is_down(demo, traffic, operator):
     with traffic.ledger(demo) as ledger:
         reader = Reader(ledger)
@@ -157,6 +158,7 @@ def test_a_pod_is_force_deleted_while_its_broker_still_runs(demo, traffic, opera
     assert_intact(ledger)
 
 
+@pytest.mark.drill
 def test_a_node_is_stopped(demo, traffic, operator):
     with traffic.ledger(demo, producer_config=FINDS_SILENT_BROKERS) as ledger:
         ledger.await_progress()
