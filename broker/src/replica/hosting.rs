@@ -26,6 +26,8 @@ fn log_config(config: &TopicConfig, image: &Image) -> LogConfig {
         max_compaction_lag_ms: config.max_compaction_lag_ms,
         min_cleanable_dirty_ratio: config.min_cleanable_dirty_ratio,
         producer_id_expiration_ms: image.number("producer.id.expiration.ms"),
+        max_producers: image.number("producer.max.ids.per.partition") as _,
+        max_volume_producers: image.number("producer.max.ids.per.broker") as _,
     }
 }
 

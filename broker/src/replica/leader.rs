@@ -120,7 +120,11 @@ impl Leader {
             {
                 return cx.requests.answer(slot, refusal(ErrorCode::INVALID_TXN_STATE));
             }
-            SequenceCheck::Next | SequenceCheck::UnknownProducer => {}
+            SequenceCheck::Next | SequenceCheck::UnknownProducer => {
+                if !cx.volume.admits_producer(log_id(local.id), &batch.header, cx.now.wall_ms) {
+                    return cx.refuse(slot, local.id, &batch.header, ErrorCode::THROTTLING_QUOTA_EXCEEDED);
+                }
+            }
             SequenceCheck::OutOfOrder => {
                 return cx.requests.answer(slot, refusal(ErrorCode::OUT_OF_ORDER_SEQUENCE_NUMBER));
             }

@@ -1,4 +1,5 @@
 //! A broker with the memory that it would take in a container of 256 MiB, and clients that try to use it up.
+//! docs/testing.md says how to run these under a real limit.
 
 use std::io::Write;
 use std::time::Duration;
@@ -107,5 +108,23 @@ fn a_connection_past_a_limit_is_closed_at_once_until_another_has_ended() {
         cluster.client(0).assert_closed();
         open.pop();
         admitted();
+    }
+}
+
+#[test]
+fn a_producer_past_a_limit_is_refused_and_the_known_ones_go_on() {
+    for setting in ["producer.max.ids.per.partition=2", "producer.max.ids.per.broker=2"] {
+        let cluster = Cluster::start(1, &[setting]);
+        let mut client = cluster.client(0);
+        let topic = client.create("t", 1, &[]);
+        let [first, second, third] = [(); 3].map(|()| client.producer_id());
+        client.produce(&topic, idempotent(first, 0, 0, &["a"]));
+        client.produce(&topic, idempotent(second, 0, 0, &["b"]));
+        for sequence in 0..2 {
+            let refused = client.try_produce(&topic, idempotent(third, 0, sequence, &["c"]));
+            assert_eq!(refused, (ErrorCode::THROTTLING_QUOTA_EXCEEDED, -1));
+        }
+        assert_eq!(client.produce(&topic, idempotent(first, 0, 1, &["d"])), 2);
+        assert_eq!(client.produce(&topic, batch(&["e"])), 3);
     }
 }

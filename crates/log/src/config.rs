@@ -22,6 +22,9 @@ pub struct LogConfig {
     pub max_compaction_lag_ms: i64,
     pub min_cleanable_dirty_ratio: f64,
     pub producer_id_expiration_ms: i64,
+    /// There is room for a new producer while the log knows fewer than this, and all logs fewer than the next.
+    pub max_producers: usize,
+    pub max_volume_producers: usize,
 }
 
 impl Default for LogConfig {
@@ -40,6 +43,8 @@ impl Default for LogConfig {
             max_compaction_lag_ms: i64::MAX,
             min_cleanable_dirty_ratio: 0.5,
             producer_id_expiration_ms: DAY_MS,
+            max_producers: usize::MAX,
+            max_volume_producers: usize::MAX,
         }
     }
 }

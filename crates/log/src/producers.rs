@@ -251,6 +251,10 @@ impl Producers {
         self.by_id.values().filter_map(last).chain(latest).collect()
     }
 
+    pub fn count(&self) -> usize {
+        self.by_id.len()
+    }
+
     pub fn find(&self, producer_id: i64) -> Option<ProducerInfo> {
         Some(self.by_id.get(&producer_id)?.describe(producer_id))
     }

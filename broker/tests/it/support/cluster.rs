@@ -59,7 +59,10 @@ impl Cluster {
 
     /// Starts a broker, or starts it again on its old data.
     pub fn launch(&mut self, id: i32) {
-        let mut command = Command::new(env!("CARGO_BIN_EXE_taffrail-broker"));
+        let prefix = std::env::var("BROKER_PREFIX").unwrap_or_default();
+        let mut words = prefix.split_whitespace().chain([env!("CARGO_BIN_EXE_taffrail-broker")]);
+        let mut command = Command::new(words.next().unwrap());
+        command.args(words);
         command.args(["serve", "--listen", "127.0.0.1:0", "--id", &id.to_string()]);
         command.arg("--data").arg(self.data_dir(id)).arg("--store").arg(self.store_dir());
         command.args(self.settings.iter().map(|setting| format!("--set={}", setting.replace("{id}", &id.to_string()))));

@@ -2,6 +2,7 @@
 
 mod checkpoint;
 mod chore;
+mod crowd;
 mod delete;
 mod open;
 mod quarantine;
@@ -18,6 +19,7 @@ use taffrail_protocol::batch::Batch;
 
 use self::chore::Schedule;
 pub use self::chore::{Chore, ChoreKind, ChoreOutcome};
+use self::crowd::Crowd;
 use self::delete::Deletions;
 pub use self::open::Recovery;
 use self::room::Room;
@@ -51,6 +53,7 @@ pub struct Volume {
     quarantines: BTreeSet<Quarantine>,
     scrub: Scrub,
     room: Room,
+    crowd: Crowd,
 }
 
 impl Volume {
@@ -90,8 +93,11 @@ impl Volume {
         log.check_usable()?;
         self.room.take(&self.env, log_count, size_bytes, log.is_essential)?;
         mark_busy(&mut self.busy, log);
+        let known_producers = log.contents.producers.count();
         log.append(batches, now_ms)?;
         self.schedule.appended_bytes += size_bytes;
+        let new_producers = log.contents.producers.count().saturating_sub(known_producers);
+        self.count_new_producers(id, new_producers, now_ms);
         Ok(())
     }
 

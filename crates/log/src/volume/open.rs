@@ -137,6 +137,7 @@ impl Volume {
             quarantines: listing.quarantines.clone(),
             scrub: Scrub::new(mark),
             room: Default::default(),
+            crowd: Default::default(),
         };
         for Quarantine { id, .. } in listing.quarantines {
             // So that the owner, who deletes by `ids`, sees that something is left.

@@ -98,3 +98,40 @@ fn state_outlives_the_records_through_a_crash_and_a_truncation() {
     bench.volume().truncate(A, 3, START_MS).unwrap();
     assert_eq!((check(&bench, 1, 0, 0, 1), check(&bench, 2, 0, 2, 1)), (duplicate(0, 0), SequenceCheck::Next));
 }
+
+#[test]
+fn at_a_limit_new_producers_wait_until_others_have_been_silent_for_ten_minutes() {
+    let per_log = LogConfig { max_producers: 2, ..LogConfig::default() };
+    let per_volume = LogConfig { max_volume_producers: 2, ..LogConfig::default() };
+    for (config, other_log_has_room) in [(per_log, true), (per_volume, false)] {
+        let (mut bench, _) = Bench::simulated(1, config);
+        let admits = |bench: &mut Bench, id, producer_id, sequence| {
+            let now_ms = bench.now_ms;
+            bench.volume().admits_producer(id, &sequenced(producer_id, 0, sequence, 1).header, now_ms)
+        };
+        for producer_id in [1, 2] {
+            assert!(admits(&mut bench, A, producer_id, 0));
+            bench.put(A, sequenced(producer_id, 0, 0, 1));
+        }
+        bench.close();
+        bench.open();
+        bench.wait(590_000);
+        assert!(!admits(&mut bench, A, 3, 0));
+        assert_eq!(admits(&mut bench, B, 3, 0), other_log_has_room);
+        assert!(admits(&mut bench, A, 2, 1) && admits(&mut bench, A, 3, -1) && admits(&mut bench, A, -1, -1));
+        bench.put(A, sequenced(2, 0, 1, 1));
+        bench.wait(20_000);
+        assert!(admits(&mut bench, A, 3, 0));
+        assert!(bench.log(A).producer(1).is_none() && bench.log(A).producer(2).is_some());
+    }
+}
+
+#[test]
+fn a_follower_that_is_crowded_forgets_early_too() {
+    let (mut bench, _) = Bench::simulated(1, LogConfig { max_producers: 20, ..LogConfig::default() });
+    for producer_id in 0..100 {
+        bench.put(A, sequenced(producer_id, 0, 0, 1));
+        bench.wait(60_000);
+        assert!(bench.log(A).producers().len() <= 20);
+    }
+}

@@ -55,6 +55,13 @@ const CLUSTER: &[Setting] = &[
     Setting::new("num.partitions", PARTITIONS, "1", "Partitions of a new topic."),
     Setting::new("producer.id.expiration.ms", POSITIVE, "86400000", "Forget a producer that is silent for this long."),
     Setting::new(
+        "producer.max.ids.per.broker",
+        POSITIVE,
+        "1000000",
+        "Producer ids, summed over a broker's partitions.",
+    ),
+    Setting::new("producer.max.ids.per.partition", POSITIVE, "100000", "Producer ids that one partition remembers."),
+    Setting::new(
         "replica.lag.time.max.ms",
         Kind::int(100),
         "10000",
