@@ -5,10 +5,10 @@ RELEASE := $(TARGET_DIR)/$(HOST)/release
 VENV := .cache/venv/bin
 # How many files of client tests run side by side. They mostly wait.
 WORKERS ?= 3
-SHELL_SCRIPTS := .ci/run tests/clients/fetch-clients tests/e2e/run tests/e2e/kube-sandbox
+SHELL_SCRIPTS := .ci/run tests/clients/fetch-clients tests/e2e/run tests/e2e/kube-sandbox tests/fuzz/run
 export TAFFRAIL_BROKER ?= $(TARGET_DIR)/debug/taffrail-broker
 
-.PHONY: test clients lint e2e release bench bench-failover bench-operator bench-roll drills generate test-java sim soak mutants
+.PHONY: test clients lint e2e release bench bench-failover bench-operator bench-roll drills generate test-java sim soak mutants fuzz
 
 ## Every test that needs no Kubernetes. Needs no root.
 test: clients
@@ -48,8 +48,8 @@ generate:
 release:
 	RUSTFLAGS='-C target-feature=+crt-static' cargo build --release --locked --workspace --target $(HOST)
 
-bench: release
-	$(RELEASE)/taffrail-bench $(ARGS)
+bench: release clients
+	$(RELEASE)/taffrail-bench --python $(VENV)/python $(ARGS)
 
 sim: release
 	$(RELEASE)/taffrail-sim --count 300
@@ -59,6 +59,10 @@ soak: release
 
 mutants:
 	python3 tests/sim/mutants.py
+
+## ARGS: the seconds for each target, and then the targets. Needs a C++ compiler.
+fuzz:
+	tests/fuzz/run $(ARGS)
 
 bench-failover: release clients
 	TAFFRAIL_BROKER=$(RELEASE)/taffrail-broker $(VENV)/python bench/failover.py $(ARGS)

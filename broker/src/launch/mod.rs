@@ -8,6 +8,7 @@ mod restore;
 mod serve;
 mod site;
 
+use std::ffi::OsString;
 use std::io::{IsTerminal, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -76,7 +77,7 @@ pub fn main() -> ExitCode {
         report(panic);
         std::process::abort();
     }));
-    match run(Cli::parse()) {
+    match run(std::env::args_os()) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             let _ = writeln!(std::io::stderr(), "error: {error:#}");
@@ -85,7 +86,9 @@ pub fn main() -> ExitCode {
     }
 }
 
-fn run(Cli { command, common }: Cli) -> Result<()> {
+/// Takes over the process's logging and signals. `arguments` begin with the program's name.
+pub fn run(arguments: impl IntoIterator<Item = OsString>) -> Result<()> {
+    let Cli { command, common } = Cli::parse_from(arguments);
     let settings = Settings::load(common.config.as_deref(), &common.set)?;
     let (level, format) = match command {
         Command::Dev(_) | Command::Restore(_) => (Level::WARN, LogFormat::Text),

@@ -18,6 +18,8 @@ use crate::clock;
 
 /// Anybody who can reach the port can make connections fail, and must not be able to flood the log with that.
 const MAX_COMPLAINTS_A_SECOND: u64 = 20;
+/// The kernel would queue megabytes for a client that does not read, and charge them to the container.
+const MAX_UNSENT_BYTES: u32 = 512 << 10;
 
 /// Serves one listener until it is dropped, which closes its connections too.
 pub async fn serve_clients(broker: Arc<Broker>, listener: Arc<Listener>, socket: TcpListener) {
@@ -57,6 +59,7 @@ fn admit(broker: &Arc<Broker>, listener: &Arc<Listener>, socket: TcpStream, conn
 }
 
 async fn serve(broker: Arc<Broker>, listener: Arc<Listener>, socket: TcpStream, address: SocketAddr) -> io::Result<()> {
+    socket2::SockRef::from(&socket).set_tcp_notsent_lowat(MAX_UNSENT_BYTES)?;
     let (stream, principal) = match &listener.tls {
         None => (Stream::plain(socket), Principal::anonymous()),
         // Boxed, or every idle connection would keep the room for a handshake.

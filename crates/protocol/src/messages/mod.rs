@@ -60,6 +60,11 @@ fn empty<T: Default>() -> Option<T> {
     Some(T::default())
 }
 
+/// Something to do for each API that is declared here. See [`visit_apis`].
+pub trait ApiVisitor {
+    fn visit<R: crate::Request>(&mut self);
+}
+
 macro_rules! apis {
     ($($key:literal $name:ident: $module:ident::{$request:ident, $response:ident},)*) => {
         $(impl crate::Request for $module::$request {
@@ -74,6 +79,10 @@ macro_rules! apis {
                 $($key => Some(stringify!($name)),)*
                 _ => None,
             }
+        }
+
+        pub fn visit_apis(visitor: &mut impl ApiVisitor) {
+            $(visitor.visit::<$module::$request>();)*
         }
 
         #[cfg(test)]
