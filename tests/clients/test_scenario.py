@@ -10,7 +10,7 @@ from cluster import result, unique
 from kafka import KafkaAdminClient
 from kafka.errors import KafkaError
 from programs import CACHE, output_of, tool
-from records import produce, values
+from records import consume, numbered, produce, values
 from waiting import eventually
 
 DRIVERS = Path(__file__).with_name("drivers")
@@ -202,3 +202,22 @@ def test_an_administrator_aborts_an_open_transaction(driver, start_cluster):
     assert facts.splitlines() == ["state Ongoing", "first offset 0", "level 2"]
     produce(cluster.bootstrap, topic, [b"after"])
     assert values(cluster.bootstrap, topic) == [b"after"]
+
+
+def test_a_client_past_its_quota_is_told_to_wait_and_loses_nothing(cluster, go_program):
+    topic, client_id, waits = cluster.create_topic(), unique("greedy"), {"produce": [], "fetch": []}
+    for broker in cluster.up:
+        quotas = output_of(go_program, "limit", broker.address, topic, client_id, env={"CLIENT": "kafka-go"})
+        assert sorted(quotas.splitlines()) == ["consumer_byte_rate 100000", "producer_byte_rate 100000"]
+
+    def config(kind):
+        return {"client.id": client_id, "throttle_cb": lambda event: waits[kind].append(event.throttle_time)}
+
+    def is_throttled_both_ways():
+        produce(cluster.bootstrap, topic, sent := numbered(200, size_bytes=1_000), config("produce"))
+        read = consume(cluster.bootstrap, topic, config=config("fetch"))
+        assert [message.value() for message in read[-200:]] == sent
+        return any(waits["produce"]) and any(waits["fetch"])
+
+    # On a slow machine, a client may stay within its quota.
+    eventually("both to be throttled", is_throttled_both_ways)

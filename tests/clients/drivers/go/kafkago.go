@@ -16,6 +16,21 @@ var kafkaGoCommands = map[string]func(){
 		check(must(kafkaGoClient().CreateTopics(stopping, &kafka.CreateTopicsRequest{Topics: topics})).Errors[topic])
 	},
 
+	"limit": func() {
+		entry := kafka.AlterClientQuotaEntry{
+			Entities: []kafka.AlterClientQuotaEntity{{EntityType: "client-id", EntityName: group}},
+			Ops:      []kafka.AlterClientQuotaOps{{Key: "producer_byte_rate", Value: 1e5}, {Key: "consumer_byte_rate", Value: 1e5}},
+		}
+		request := kafka.AlterClientQuotasRequest{Entries: []kafka.AlterClientQuotaEntry{entry}}
+		check(must(kafkaGoClient().AlterClientQuotas(stopping, &request)).Entries[0].Error)
+		filter := kafka.DescribeClientQuotasRequest{
+			Components: []kafka.DescribeClientQuotasRequestComponent{{EntityType: "client-id", Match: group}},
+		}
+		for _, quota := range must(kafkaGoClient().DescribeClientQuotas(stopping, &filter)).Entries[0].Values {
+			fmt.Println(quota.Key, quota.Value)
+		}
+	},
+
 	"produce": func() {
 		byValue := func(message kafka.Message, _ ...int) int {
 			return must(strconv.Atoi(string(message.Value))) % partitions
