@@ -8,22 +8,25 @@ use std::process::{Child, Command, Stdio};
 use std::sync::mpsc;
 use std::thread;
 
-use anyhow::{Context, Result};
-use rustix::process::{Signal, set_parent_process_death_signal};
+use anyhow::{Context, Result, ensure};
+use rustix::process::{Pid, Signal, kill_process, set_parent_process_death_signal};
 
 use crate::client::PATIENCE;
 
+const BROKERS: usize = 3;
 const LOG_TAIL_LINES: usize = 10;
 
+#[derive(Clone)]
 pub struct Launcher {
     program: PathBuf,
     settings: Vec<String>,
-    scratch: PathBuf,
+    pub scratch: PathBuf,
 }
 
 pub struct Launched {
     /// Separated by commas.
     pub addresses: String,
+    announced: mpsc::Receiver<String>,
     child: Child,
     log: PathBuf,
 }
@@ -33,15 +36,35 @@ impl Launcher {
         Self { program, settings, scratch: scratch.to_owned() }
     }
 
-    pub fn serve(&self, brokers: usize) -> Result<Vec<Launched>> {
-        let start = |id| {
+    /// For a cluster apart, in `scratch`.
+    pub fn apart(&self, scratch: &Path, settings: &[String]) -> Self {
+        Self::new(self.program.clone(), [&self.settings, settings].concat(), scratch)
+    }
+
+    pub fn serve(&self) -> Result<Vec<Launched>> {
+        self.serve_at(&["127.0.0.1:0"; BROKERS])
+    }
+
+    /// Stops them all cleanly, and starts them again on the same ports.
+    pub fn restart(&self, brokers: &mut Vec<Launched>) -> Result<()> {
+        brokers.iter().try_for_each(|broker| kill_process(Pid::from_child(&broker.child), Signal::TERM))?;
+        for broker in brokers.iter_mut() {
+            ensure!(broker.child.wait()?.success(), "a broker did not stop cleanly: {}", broker.log_tail());
+        }
+        *brokers = self.serve_at(&brokers.iter().map(|broker| broker.addresses.as_str()).collect::<Vec<_>>())?;
+        Ok(())
+    }
+
+    fn serve_at(&self, addresses: &[&str]) -> Result<Vec<Launched>> {
+        let start = |(id, address)| {
             let home = self.scratch.join(format!("broker-{id}"));
             let mut command = Command::new(&self.program);
-            command.args(["serve", "--id", &format!("{id}"), "--listen", "127.0.0.1:0"]);
+            command.args(["serve", "--id", &format!("{id}"), "--listen", address]);
             command.arg("--data").arg(home.join("data")).arg("--store").arg(self.scratch.join("store"));
             self.start(command, &home, format!("Broker {id} is listening on "))
         };
-        (0..brokers).map(start).collect()
+        let starting = addresses.iter().copied().enumerate().map(start).collect::<Result<Vec<_>>>()?;
+        starting.into_iter().map(Launched::await_addresses).collect()
     }
 
     /// A new cluster each `round`.
@@ -49,10 +72,10 @@ impl Launcher {
         let home = self.scratch.join(format!("dev-{round}"));
         let mut command = Command::new(&self.program);
         command.args(["dev", "--port", "0", "--dir"]).arg(home.join("data"));
-        self.start(command, &home, "Bootstrap servers: ".to_owned())
+        self.start(command, &home, "Bootstrap servers: ".to_owned())?.await_addresses()
     }
 
-    /// Returns once the process has printed its addresses after `announcement`.
+    /// The process will print its addresses after `announcement`.
     fn start(&self, mut command: Command, home: &Path, announcement: String) -> Result<Launched> {
         fs::create_dir_all(home)?;
         let log = home.join("stderr");
@@ -61,10 +84,10 @@ impl Launcher {
         // SAFETY: the closure makes one system call. It takes no lock and allocates nothing.
         unsafe { command.pre_exec(|| Ok(set_parent_process_death_signal(Some(Signal::KILL))?)) };
         let child = command.spawn().with_context(|| format!("cannot start {}", self.program.display()))?;
-        let mut launched = Launched { addresses: String::new(), child, log };
+        let (sender, announced) = mpsc::sync_channel(1);
+        let mut launched = Launched { addresses: String::new(), announced, child, log };
 
         let stdout = launched.child.stdout.take().context("the broker has no stdout")?;
-        let (sender, announced) = mpsc::sync_channel(1);
         // Reads to the end, since a closed pipe would fail the process's later lines.
         thread::spawn(move || {
             for line in BufReader::new(stdout).lines().map_while(Result::ok) {
@@ -73,13 +96,17 @@ impl Launcher {
                 }
             }
         });
-        let addresses = announced.recv_timeout(PATIENCE).ok();
-        launched.addresses = addresses.with_context(|| format!("the broker did not start: {}", launched.log_tail()))?;
         Ok(launched)
     }
 }
 
 impl Launched {
+    fn await_addresses(mut self) -> Result<Self> {
+        let addresses = self.announced.recv_timeout(PATIENCE).ok();
+        self.addresses = addresses.with_context(|| format!("the broker did not start: {}", self.log_tail()))?;
+        Ok(self)
+    }
+
     pub fn pid(&self) -> u32 {
         self.child.id()
     }

@@ -4,6 +4,7 @@ mod client;
 mod launch;
 mod limits;
 mod payload;
+mod plot;
 mod report;
 mod scratch;
 mod stats;
@@ -18,7 +19,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use clap::Parser;
 
-use crate::client::Cluster;
+use crate::client::{Cluster, Transport};
 use crate::launch::Launcher;
 use crate::limits::Limits;
 use crate::report::Report;
@@ -62,6 +63,15 @@ struct Options {
     /// Also write the results to this file
     #[arg(long, value_name = "PATH")]
     json: Option<PathBuf>,
+    /// Also draw them, as one SVG file in this directory for each kind of row
+    #[arg(long, value_name = "DIR")]
+    plots: Option<PathBuf>,
+    /// A Python that has kafka-python, which adds the rows for that client
+    #[arg(long, value_name = "PATH")]
+    python: Option<PathBuf>,
+    /// The partitions of the row scale/partitions
+    #[arg(long, default_value_t = 10_000, value_parser = clap::value_parser!(i32).range(3..=100_000))]
+    many_partitions: i32,
 }
 
 fn seconds(text: &str) -> Result<Duration> {
@@ -76,8 +86,8 @@ impl Options {
     }
 
     fn workloads(&self) -> Result<Vec<Workload>> {
-        let mut all = workload::standard();
-        all.retain(|workload| self.bootstrap.is_empty() || !matches!(workload, Workload::DevStartup));
+        let mut all = workload::standard(self.python.as_deref(), self.many_partitions);
+        all.retain(|workload| self.bootstrap.is_empty() || !workload.launches_brokers());
         for part in &self.only {
             let known = LIMITS.contains(part) || all.iter().any(|workload| workload.name().contains(part));
             ensure!(known, "no row's name contains {part:?}: see --list");
@@ -103,12 +113,12 @@ fn run(options: &Options) -> Result<()> {
     let budget = Budget { duration: options.seconds, bytes: options.megabytes * 1_000_000 };
     let mut report = Report::new(options.json.clone(), budget)?;
 
-    let launched = options.bootstrap.is_empty().then(|| launcher.serve(3)).transpose()?;
+    let launched = options.bootstrap.is_empty().then(|| launcher.serve()).transpose()?;
     let (addresses, pids) = match &launched {
         Some(brokers) => brokers.iter().map(|broker| (broker.addresses.clone(), broker.pid())).unzip(),
         None => (options.bootstrap.clone(), options.pids.clone()),
     };
-    let (cluster, brokers) = (Cluster::connect(&addresses)?, Processes::new(pids)?);
+    let (cluster, brokers) = (Cluster::connect(&addresses, &Transport::Plain)?, Processes::new(pids)?);
 
     let limits = with_limits.then(|| Limits::measure(scratch.path(), budget)).transpose()?;
     for row in limits.iter().flat_map(Limits::rows) {
@@ -122,7 +132,7 @@ fn run(options: &Options) -> Result<()> {
         }
         report.add(row?)?;
     }
-    Ok(())
+    options.plots.as_ref().map_or(Ok(()), |dir| plot::draw(&report.rows, dir))
 }
 
 fn main() -> ExitCode {

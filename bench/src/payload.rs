@@ -118,6 +118,13 @@ impl Payload {
     }
 }
 
+/// The size to ask of [`Payload::new`] for exactly this many records.
+pub fn batch_bytes_for(records: usize, record_bytes: usize) -> usize {
+    let mut builder = BatchBuilder::default();
+    (0..records).for_each(|_| builder.push(0, None, Some(&vec![0; record_bytes]), &[]));
+    HEADER_BYTES + builder.records_bytes() + RECORD_OVERHEAD_BYTES
+}
+
 fn mark(place: Place) -> [u8; MARK_BYTES] {
     (i64::from(place.partition) << 32 | i64::from(place.number)).to_be_bytes()
 }
@@ -142,7 +149,7 @@ mod tests {
 
     #[test]
     fn a_stamped_batch_is_well_formed_and_fills_its_size() {
-        for (batch_bytes, records) in [(0, 1), (16_384, 78)] {
+        for (batch_bytes, records) in [(0, 1), (16_384, 78), (batch_bytes_for(200, 200), 200)] {
             let payload = payload(batch_bytes);
             let batch = stored(&payload, PLACE, 7 * records);
             payload.check(&batch, PLACE).unwrap();

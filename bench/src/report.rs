@@ -9,7 +9,7 @@ use serde_json::{Map, Value, json};
 use crate::workload::Budget;
 
 const JSON_FORMAT: u32 = 1;
-const NAME_WIDTH: usize = 34;
+const NAME_WIDTH: usize = 38;
 const FIGURE_WIDTH: usize = 15;
 
 /// What a figure measures: its key in JSON, and its heading in the table.
@@ -18,6 +18,8 @@ pub struct Column(pub &'static str, pub &'static str);
 
 pub const MB_PER_S: Column = Column("mb_per_s", "MB/s");
 pub const CPU_S_PER_GB: Column = Column("cpu_s_per_gb", "CPU s/GB");
+pub const RECORDS_PER_S: Column = Column("records_per_s", "records/s");
+pub const RESIDENT_MIB: Column = Column("resident_mib", "resident MiB");
 pub const P50_MS: Column = Column("p50_ms", "p50 ms");
 pub const P99_MS: Column = Column("p99_ms", "p99 ms");
 
@@ -32,7 +34,7 @@ pub struct Row {
 pub struct Report {
     json_path: Option<PathBuf>,
     budget: Budget,
-    rows: Vec<Row>,
+    pub rows: Vec<Row>,
 }
 
 impl Report {
@@ -81,7 +83,7 @@ fn print_line(name: &str, cells: impl Iterator<Item = String>) {
     println!("{name:NAME_WIDTH$}{cells}");
 }
 
-fn three_digits(value: f64) -> String {
+pub fn three_digits(value: f64) -> String {
     let decimals = [100.0, 10.0, 1.0].iter().filter(|bound| value < **bound).count();
     format!("{value:.decimals$}")
 }

@@ -33,6 +33,21 @@ impl Processes {
         })
     }
 
+    /// Drops the files that they have open from the page cache.
+    pub fn evict_files(&self) -> Result<()> {
+        for pid in &self.0 {
+            for entry in fs::read_dir(format!("/proc/{pid}/fd"))?.flatten() {
+                // It may have been closed since.
+                if entry.path().is_file()
+                    && let Ok(file) = fs::File::open(entry.path())
+                {
+                    rustix::fs::fadvise(file, 0, None, rustix::fs::Advice::DontNeed)?;
+                }
+            }
+        }
+        Ok(())
+    }
+
     /// Waits a few seconds at most for earlier work to end, so that it is not charged to the next row.
     pub fn await_quiet(&self) -> Result<()> {
         for _ in 0..MAX_QUIET_WINDOWS {

@@ -1,10 +1,12 @@
 """The benchmark runs every row, at a size at which its figures mean nothing."""
 
 import json
+import sys
+from xml.etree import ElementTree
 
 from programs import broker_program, output_of
 
-TINY = ["--seconds=0.2", "--megabytes=2"]
+TINY = ["--seconds=0.1", "--megabytes=1", "--many-partitions=30", f"--python={sys.executable}"]
 
 
 def bench(tmp_path, *options):
@@ -19,7 +21,7 @@ def figures(tmp_path):
 
 def test_every_row_on_brokers_that_it_starts(tmp_path):
     quick = ["--set=group.initial.rebalance.delay.ms=100", "--set=group.consumer.heartbeat.interval.ms=200"]
-    table = output_of(*bench(tmp_path, *quick))
+    table = output_of(*bench(tmp_path, *quick, "--plots", tmp_path / "plots"))
     rows = figures(tmp_path)
     listed = output_of(*bench(tmp_path, "--list")).split()
     assert [name for name in rows if not name.startswith("limits/")] == listed[1:]
@@ -27,7 +29,9 @@ def test_every_row_on_brokers_that_it_starts(tmp_path):
         assert name in table
         assert all(value >= 0 for value in row.values()), name
         assert any(row.values()), name
-    assert list(tmp_path.iterdir()) == [tmp_path / "results.json"]
+        kind, label = name.split("/", 1)
+        assert label in ElementTree.parse(tmp_path / "plots" / f"{kind}.svg").getroot().itertext()
+    assert {path.name for path in tmp_path.iterdir()} == {"results.json", "plots"}
 
 
 def test_one_row_on_a_cluster_that_is_running(cluster, tmp_path):

@@ -2,7 +2,6 @@
 
 use std::collections::HashMap;
 use std::io::{BufReader, IoSlice, Read, Write};
-use std::net::TcpStream;
 use std::ops::RangeInclusive;
 
 use anyhow::{Context, Result, bail, ensure};
@@ -14,7 +13,7 @@ use taffrail_protocol::messages::{
 };
 use taffrail_protocol::{Part, Request, decode_response, encode_request};
 
-use super::PATIENCE;
+use super::transport::{Stream, Transport};
 
 const MAX_RESPONSE_BYTES: usize = 256 << 20;
 
@@ -48,7 +47,7 @@ versions! {
 
 pub struct Connection {
     address: String,
-    stream: BufReader<TcpStream>,
+    stream: BufReader<Box<dyn Stream>>,
     served: HashMap<i16, RangeInclusive<i16>>,
     sent: i32,
     received: i32,
@@ -57,11 +56,8 @@ pub struct Connection {
 }
 
 impl Connection {
-    pub fn open(address: &str) -> Result<Self> {
-        let stream = TcpStream::connect(address).with_context(|| format!("cannot connect to {address}"))?;
-        stream.set_nodelay(true)?;
-        stream.set_read_timeout(Some(PATIENCE))?;
-        stream.set_write_timeout(Some(PATIENCE))?;
+    pub(super) fn open(transport: &Transport, address: &str) -> Result<Self> {
+        let stream = transport.connect(address).with_context(|| format!("cannot connect to {address}"))?;
         let (address, stream) = (address.to_owned(), BufReader::new(stream));
         let served = HashMap::from([(ApiVersionsRequest::KEY, 0..=0)]);
         let mut connection = Self { address, stream, served, sent: 0, received: 0, buffer: Bytes::new() };
@@ -87,6 +83,13 @@ impl Connection {
         self.write(frame.parts()).with_context(|| format!("cannot send {} to {}", R::NAME, self.address))
     }
 
+    /// For a request that gets no answer. No other may be in flight.
+    pub fn send_and_forget<R: Call>(&mut self, request: &R) -> Result<()> {
+        self.send(request)?;
+        self.received += 1;
+        Ok(())
+    }
+
     pub fn receive<R: Call>(&mut self) -> Result<R::Response> {
         let frame = self.read().with_context(|| format!("no answer to {} from {}", R::NAME, self.address))?;
         let (correlation_id, response) = decode_response::<R>(frame, R::VERSION)?;
@@ -106,7 +109,7 @@ impl Connection {
             let written = self.stream.get_mut().write_vectored(unsent)?;
             IoSlice::advance_slices(&mut unsent, written);
         }
-        Ok(())
+        Ok(self.stream.get_mut().flush()?)
     }
 
     fn read(&mut self) -> Result<Bytes> {

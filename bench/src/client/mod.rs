@@ -5,6 +5,7 @@
 mod connection;
 mod topic;
 mod transactions;
+mod transport;
 
 use std::thread;
 use std::time::{Duration, Instant};
@@ -18,6 +19,7 @@ use self::connection::Call;
 pub use self::connection::Connection;
 pub use self::topic::{Durability, Leader, Topic, TopicSpec};
 pub use self::transactions::Transactions;
+pub use self::transport::Transport;
 use crate::payload::ProducerId;
 
 /// The longest wait for anything.
@@ -26,17 +28,23 @@ pub const PATIENCE_MS: i32 = PATIENCE.as_millis() as i32;
 const RETRY_PAUSE: Duration = Duration::from_millis(2);
 
 pub struct Cluster {
-    bootstrap: String,
+    pub bootstrap: String,
+    transport: Transport,
 }
 
 impl Cluster {
     /// Keeps the first address that answers.
-    pub fn connect(addresses: &[String]) -> Result<Self> {
+    pub fn connect(addresses: &[String], transport: &Transport) -> Result<Self> {
         let mut outcome = Err(anyhow::anyhow!("there is no address to connect to"));
         for address in addresses {
-            outcome = outcome.or_else(|_| Connection::open(address).map(|_| Self { bootstrap: address.clone() }));
+            let cluster = Self { bootstrap: address.clone(), transport: transport.clone() };
+            outcome = outcome.or_else(|_| cluster.open(address).map(|_| cluster));
         }
         outcome
+    }
+
+    pub fn open(&self, address: &str) -> Result<Connection> {
+        Connection::open(&self.transport, address)
     }
 
     pub fn new_producer(&self) -> Result<ProducerId> {
@@ -54,11 +62,11 @@ impl Cluster {
     fn find_coordinator(&self, key_type: i8, key: &str) -> Result<Connection> {
         let response = self.call(&FindCoordinatorRequest { key: key.to_owned(), key_type, ..Default::default() })?;
         check(response.error_code).context("cannot find the coordinator")?;
-        Connection::open(&address(&response.host, response.port))
+        self.open(&address(&response.host, response.port))
     }
 
     fn call<R: Call>(&self, request: &R) -> Result<R::Response> {
-        Connection::open(&self.bootstrap)?.call(request)
+        self.open(&self.bootstrap)?.call(request)
     }
 }
 

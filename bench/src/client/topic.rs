@@ -28,11 +28,19 @@ pub struct Leader {
     pub partitions: Vec<i32>,
 }
 
+impl Leader {
+    /// Its partitions in at most this many shares.
+    pub fn split(&self, shares: usize) -> impl Iterator<Item = Self> {
+        let share = |partitions: &[i32]| Self { address: self.address.clone(), partitions: partitions.to_vec() };
+        self.partitions.chunks(self.partitions.len().div_ceil(shares)).map(share)
+    }
+}
+
 /// Deleted when dropped.
 pub struct Topic<'a> {
     pub name: String,
     pub leaders: Vec<Leader>,
-    cluster: &'a Cluster,
+    pub cluster: &'a Cluster,
 }
 
 impl<'a> Topic<'a> {
@@ -50,8 +58,13 @@ impl<'a> Topic<'a> {
             outcome => outcome,
         }?;
         let mut topic = Self { name, leaders: Vec::new(), cluster };
-        topic.leaders = retry(|| topic.current_leaders())?;
+        topic.await_in_sync()?;
         Ok(topic)
+    }
+
+    pub fn await_in_sync(&mut self) -> Result<()> {
+        self.leaders = retry(|| self.current_leaders())?;
+        Ok(())
     }
 
     /// Fails if a replica has fallen behind or a leader has moved, since the brokers then did less than was asked.
@@ -104,7 +117,7 @@ impl Drop for Topic<'_> {
 fn controller(cluster: &Cluster) -> Result<Connection> {
     let metadata = cluster.call(&MetadataRequest::default())?;
     let found = metadata.brokers.iter().find(|broker| broker.node_id == metadata.controller_id);
-    Connection::open(&found.map_or_else(|| cluster.bootstrap.clone(), |broker| address(&broker.host, broker.port)))
+    cluster.open(&found.map_or_else(|| cluster.bootstrap.clone(), |broker| address(&broker.host, broker.port)))
 }
 
 fn create(cluster: &Cluster, name: &str, spec: TopicSpec, durability: Option<(&str, &str)>) -> Result<()> {

@@ -23,7 +23,7 @@ pub struct Limits {
     /// From the page cache over loopback, with the CPU of both ends.
     pub sendfile: Transfer,
     sendfile_sender: Transfer,
-    sequential_write: Transfer,
+    pub sequential_write: Transfer,
     /// 4 KB appended, and `fdatasync`.
     pub append_sync: Timings,
     overwrite_sync: Timings,

@@ -7,7 +7,7 @@ use taffrail_protocol::RecordSet;
 use taffrail_protocol::batch::{Batch, BatchError, Verdict};
 use taffrail_protocol::messages::fetch::{FetchPartition, FetchRequest, FetchTopic, PartitionData};
 
-use crate::client::{Connection, Leader, PATIENCE, check};
+use crate::client::{Connection, Leader, PATIENCE, Topic, check};
 use crate::payload::{Payload, Place};
 
 /// The Java consumer's defaults.
@@ -28,8 +28,8 @@ struct Cursor {
 }
 
 impl<'a> Consumer<'a> {
-    pub fn open(topic: &'a str, leader: &Leader, payload: &'a Payload, ends: Vec<Place>) -> Result<Self> {
-        Ok(Self { connection: Connection::open(&leader.address)?, topic, payload, ends })
+    pub fn open(topic: &'a Topic, leader: &Leader, payload: &'a Payload, ends: Vec<Place>) -> Result<Self> {
+        Ok(Self { connection: topic.cluster.open(&leader.address)?, topic: &topic.name, payload, ends })
     }
 
     /// Returns the bytes of values read.
@@ -39,7 +39,9 @@ impl<'a> Consumer<'a> {
         let (mut batches, mut progressed) = (0, Instant::now());
         while !cursors.is_empty() {
             ensure!(progressed.elapsed() < PATIENCE, "acknowledged records cannot be read");
-            let response = self.connection.call(&self.request(&cursors))?;
+            let offsets = cursors.iter().map(|cursor| (cursor.next.partition, self.payload.base_offset(cursor.next)));
+            let isolation_level = i8::from(self.payload.transactional_id.is_some());
+            let response = self.connection.call(&FetchRequest { isolation_level, ..request(self.topic, offsets) })?;
             check(response.error_code).context("cannot fetch")?;
             for data in response.responses.into_iter().flat_map(|topic| topic.partitions) {
                 let cursor = cursors.iter_mut().find(|cursor| cursor.end.partition == data.partition_index);
@@ -53,30 +55,12 @@ impl<'a> Consumer<'a> {
         Ok(batches * self.payload.value_bytes())
     }
 
-    fn request(&self, cursors: &[Cursor]) -> FetchRequest {
-        let partition = |cursor: &Cursor| FetchPartition {
-            partition: cursor.next.partition,
-            fetch_offset: self.payload.base_offset(cursor.next),
-            partition_max_bytes: PARTITION_MAX_BYTES,
-            ..Default::default()
-        };
-        let partitions = cursors.iter().map(partition).collect();
-        let topics = vec![FetchTopic { topic: self.topic.to_owned(), partitions, ..Default::default() }];
-        FetchRequest {
-            max_wait_ms: MAX_WAIT_MS,
-            isolation_level: i8::from(self.payload.transactional_id.is_some()),
-            min_bytes: 1,
-            max_bytes: MAX_BYTES,
-            topics,
-            ..Default::default()
-        }
-    }
-
     /// Returns how many batches there were.
     fn take(&self, data: PartitionData, cursor: &mut Cursor) -> Result<u64> {
         let (partition, end, due) = (data.partition_index, data.high_watermark, self.payload.base_offset(cursor.end));
         check(data.error_code).with_context(|| format!("cannot read partition {partition}"))?;
-        ensure!(end == due, "partition {partition} ends at offset {end}, but {due} records were acknowledged");
+        // Below acks=all, the high watermark may still be on its way.
+        ensure!(end <= due, "partition {partition} ends at offset {end}, but {due} records were acknowledged");
         let first = cursor.next.number;
         for batch in Batch::split(data.records.and_then(RecordSet::into_bytes).unwrap_or_default()) {
             match batch {
@@ -93,4 +77,17 @@ impl<'a> Consumer<'a> {
         }
         Ok((cursor.next.number - first).into())
     }
+}
+
+/// From each partition's offset.
+pub fn request(topic: &str, offsets: impl Iterator<Item = (i32, i64)>) -> FetchRequest {
+    let partition = |(partition, fetch_offset)| FetchPartition {
+        partition,
+        fetch_offset,
+        partition_max_bytes: PARTITION_MAX_BYTES,
+        ..Default::default()
+    };
+    let partitions = offsets.map(partition).collect();
+    let topics = vec![FetchTopic { topic: topic.to_owned(), partitions, ..Default::default() }];
+    FetchRequest { max_wait_ms: MAX_WAIT_MS, min_bytes: 1, max_bytes: MAX_BYTES, topics, ..Default::default() }
 }

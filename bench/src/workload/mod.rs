@@ -1,109 +1,103 @@
 //! The rows of the benchmark. A workload is plain data, so a sweep is a list of them.
 
+mod apart;
 mod commits;
 mod consumer;
 mod groups;
+mod latency;
 mod producer;
+mod python;
 mod records;
+mod rows;
+mod scale;
 mod startup;
+mod tls;
 mod transactions;
 
+use std::ops::AddAssign;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use serde::Serialize;
 
 use self::commits::Commits;
-use self::groups::{Group, Protocol};
+use self::groups::Group;
+use self::python::Python;
 use self::records::Traffic;
-use crate::client::{Cluster, Durability, TopicSpec};
+pub use self::rows::standard;
+use crate::client::Cluster;
 use crate::launch::Launcher;
 use crate::limits::Limits;
-use crate::report::{Column, Figures, Row};
+use crate::report::{Column, Figures, RESIDENT_MIB, Row};
 use crate::usage::Processes;
 
-const KB: usize = 1024;
+pub struct Workload {
+    name: String,
+    work: Work,
+}
 
 #[derive(Serialize)]
 #[serde(tag = "workload", rename_all = "snake_case")]
-pub enum Workload {
+enum Work {
     IdleMemory,
     Produce(Traffic),
     OneAtATime(Traffic),
+    FixedRate(Traffic),
+    ColdConsumer(Traffic),
     Consume(Traffic),
     Transact(Traffic),
+    Python(Python),
     MemoryAfterLoad,
     Settle(Group),
     Commit(Commits),
+    TlsProduce(Traffic),
+    TlsConsume(Traffic),
+    ManyPartitions(Traffic),
+    TenfoldData(Traffic),
     DevStartup,
-}
-
-/// Every row, in the order in which they run.
-pub fn standard() -> Vec<Workload> {
-    let topic = |partitions, durability| TopicSpec { partitions, replication_factor: 3, durability };
-    let traffic =
-        |record_bytes, batch_bytes, durability| Traffic { record_bytes, batch_bytes, topic: topic(6, durability) };
-    let durabilities = [Durability::Disk, Durability::Replicated];
-    let mut all = vec![Workload::IdleMemory];
-    for (record_bytes, batch_bytes) in [(KB, 256 * KB), (200, 256 * KB), (200, 16 * KB)] {
-        all.extend(durabilities.map(|durability| Workload::Produce(traffic(record_bytes, batch_bytes, durability))));
-    }
-    all.extend(durabilities.map(|durability| Workload::OneAtATime(traffic(200, 0, durability))));
-    all.extend(durabilities.map(|durability| Workload::Consume(traffic(KB, 256 * KB, durability))));
-    all.push(Workload::MemoryAfterLoad);
-    all.extend(durabilities.map(|durability| Workload::Transact(traffic(KB, 256 * KB, durability))));
-    for protocol in [Protocol::Classic, Protocol::Consumer] {
-        all.push(Workload::Settle(Group { protocol, members: 100, topic: topic(1000, Durability::Disk) }));
-    }
-    all.push(Workload::Commit(Commits { groups: 32, in_flight: 8, topic: topic(1, Durability::Disk) }));
-    all.push(Workload::DevStartup);
-    all
 }
 
 impl Workload {
     pub fn name(&self) -> String {
-        let size = |bytes: usize| if bytes < KB { format!("{bytes}B") } else { format!("{}KB", bytes / KB) };
-        let batched =
-            |t: &Traffic| format!("{}-in-{}/{:?}", size(t.record_bytes), size(t.batch_bytes), t.topic.durability);
-        match self {
-            Self::IdleMemory => "memory/idle".to_owned(),
-            Self::Produce(traffic) => format!("produce/{}", batched(traffic)),
-            Self::OneAtATime(one) => format!("one-at-a-time/{}/{:?}", size(one.record_bytes), one.topic.durability),
-            Self::Consume(traffic) => format!("consume/{}", batched(traffic)),
-            Self::Transact(traffic) => format!("transact/{}", batched(traffic)),
-            Self::MemoryAfterLoad => "memory/after-load".to_owned(),
-            Self::Settle(group) => {
-                format!("groups/{}-on-{}/{:?}", group.members, group.topic.partitions, group.protocol)
-            }
-            Self::Commit(_) => "groups/commits".to_owned(),
-            Self::DevStartup => "dev/launch-to-first-ack".to_owned(),
-        }
+        self.name.clone()
     }
 
     pub fn is_compared_with_limits(&self) -> bool {
-        matches!(self, Self::Produce(_) | Self::OneAtATime(_) | Self::Consume(_))
+        matches!(self.work, Work::Produce(_) | Work::OneAtATime(_) | Work::Consume(_))
+    }
+
+    pub fn launches_brokers(&self) -> bool {
+        use Work::*;
+        matches!(self.work, TlsProduce(_) | TlsConsume(_) | ManyPartitions(_) | TenfoldData(_) | DevStartup)
     }
 
     pub fn run(&self, bench: &Bench) -> Result<Row> {
         bench.brokers.await_quiet()?;
-        let figures = match self {
-            Self::IdleMemory | Self::MemoryAfterLoad => memory(&bench.brokers),
-            Self::Produce(traffic) => records::produce(bench, traffic),
-            Self::OneAtATime(traffic) => records::one_at_a_time(bench, traffic),
-            Self::Consume(traffic) => records::consume(bench, traffic),
-            Self::Transact(traffic) => transactions::compare(bench, traffic),
-            Self::Settle(group) => groups::settle(bench, group),
-            Self::Commit(commits) => commits::commit(bench, commits),
-            Self::DevStartup => startup::first_ack(&bench.launcher),
+        let figures = match &self.work {
+            Work::IdleMemory | Work::MemoryAfterLoad => memory(&bench.brokers),
+            Work::Produce(traffic) => records::produce(bench, traffic),
+            Work::OneAtATime(traffic) => records::one_at_a_time(bench, traffic),
+            Work::FixedRate(traffic) => latency::fixed_rate(bench, traffic),
+            Work::ColdConsumer(traffic) => latency::beside_cold_consumer(bench, traffic),
+            Work::Consume(traffic) => records::consume(bench, traffic),
+            Work::Transact(traffic) => transactions::compare(bench, traffic),
+            Work::Python(python) => python::produce(bench, python),
+            Work::Settle(group) => groups::settle(bench, group),
+            Work::Commit(commits) => commits::commit(bench, commits),
+            Work::TlsProduce(traffic) => tls::produce(bench, traffic),
+            Work::TlsConsume(traffic) => tls::consume(bench, traffic),
+            Work::ManyPartitions(traffic) => scale::many_partitions(bench, traffic),
+            Work::TenfoldData(traffic) => scale::tenfold_data(bench, traffic),
+            Work::DevStartup => startup::first_ack(&bench.launcher),
         }?;
-        Ok(Row { name: self.name(), parameters: serde_json::to_value(self)?, figures })
+        Ok(Row { name: self.name(), parameters: serde_json::to_value(&self.work)?, figures })
     }
 }
 
 /// Of the broker that has the most.
 fn memory(brokers: &Processes) -> Result<Figures> {
     Ok(vec![
-        (Column("resident_mib", "resident MiB"), brokers.largest_mib("VmRSS")?),
+        (RESIDENT_MIB, brokers.largest_mib("VmRSS")?),
         (Column("peak_resident_mib", "peak MiB"), brokers.largest_mib("VmHWM")?),
     ])
 }
@@ -136,11 +130,19 @@ impl Bench {
     }
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub struct Transfer {
     pub bytes: u64,
     pub elapsed: Duration,
     pub cpu_s: f64,
+}
+
+impl AddAssign for Transfer {
+    fn add_assign(&mut self, more: Self) {
+        self.bytes += more.bytes;
+        self.elapsed += more.elapsed;
+        self.cpu_s += more.cpu_s;
+    }
 }
 
 impl Transfer {

@@ -1,16 +1,16 @@
 //! Producing and consuming. Whatever a row writes, it reads back and checks.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use serde::Serialize;
 
 use super::consumer::Consumer;
-use super::producer::Producer;
+use super::producer::{Acks, Producer};
 use super::{Bench, Budget, Transfer};
-use crate::client::{Topic, TopicSpec};
-use crate::payload::{Payload, ProducerId};
-use crate::report::{CPU_S_PER_GB, Column, Figures, MB_PER_S, P50_MS, P99_MS};
+use crate::client::{Leader, Topic, TopicSpec};
+use crate::payload::{Payload, Place, ProducerId};
+use crate::report::{CPU_S_PER_GB, Column, Figures, MB_PER_S, P50_MS, P99_MS, RECORDS_PER_S};
 use crate::stats::Timings;
 use crate::threads;
 
@@ -19,6 +19,9 @@ pub struct Traffic {
     pub record_bytes: usize,
     /// A batch holds at least one record, whatever this says.
     pub batch_bytes: usize,
+    pub acks: Acks,
+    /// Each has its own share of a leader's partitions.
+    pub producers_per_leader: usize,
     #[serde(flatten)]
     pub topic: TopicSpec,
 }
@@ -28,7 +31,13 @@ pub fn produce(bench: &Bench, traffic: &Traffic) -> Result<Figures> {
     let mut producers = stage.producers()?;
     let produced = bench.measure(|| stream(&mut producers, bench.budget))?;
     stage.verify(&producers)?;
-    Ok(rates(produced, Column("times_floor", "x floor"), bench.limits()?.floor))
+    let mut figures = rates(produced, Column("times_floor", "x floor"), bench.limits()?.floor);
+    let records_per_s = produced.mb_per_s() * 1e6 / traffic.record_bytes as f64;
+    let written_mb_per_s = produced.mb_per_s() * f64::from(traffic.topic.replication_factor);
+    figures.push((RECORDS_PER_S, records_per_s));
+    figures
+        .push((Column("share_of_disk", "of the disk"), written_mb_per_s / bench.limits()?.sequential_write.mb_per_s()));
+    Ok(figures)
 }
 
 /// Each record is sent when the one before it is acknowledged, to the partitions in turn.
@@ -48,18 +57,23 @@ pub fn consume(bench: &Bench, traffic: &Traffic) -> Result<Figures> {
     let stage = Stage::new(bench, traffic)?;
     let mut producers = stage.producers()?;
     stream(&mut producers, Budget { duration: bench.budget.duration / 2, bytes: bench.budget.bytes / 3 })?;
-    let consumers = stage.consumers(&producers)?;
+    let mut consumers = stage.consumers(&producers)?;
     bench.brokers.await_quiet()?;
-    let end = Instant::now() + bench.budget.duration / 2;
-    let read_until_end = |mut consumer: Consumer| {
+    let consumed = bench.measure(|| read_for(&mut consumers, bench.budget.duration / 2))?;
+    Ok(rates(consumed, Column("times_sendfile", "x sendfile"), bench.limits()?.sendfile))
+}
+
+/// Reads everything, at least once. Returns the bytes of values read.
+pub(super) fn read_for(consumers: &mut [Consumer], duration: Duration) -> Result<u64> {
+    let end = Instant::now() + duration;
+    let read_until_end = |consumer: &mut Consumer| {
         let mut bytes = consumer.read_all()?;
         while Instant::now() < end {
             bytes += consumer.read_all()?;
         }
         Ok(bytes)
     };
-    let consumed = bench.measure(|| Ok(threads::each(consumers, read_until_end)?.iter().sum()))?;
-    Ok(rates(consumed, Column("times_sendfile", "x sendfile"), bench.limits()?.sendfile))
+    Ok(threads::each(consumers, read_until_end)?.iter().sum())
 }
 
 pub(super) fn stream(producers: &mut [Producer], budget: Budget) -> Result<u64> {
@@ -76,6 +90,7 @@ fn rates(measured: Transfer, ratio: Column, limit: Transfer) -> Figures {
 pub(super) struct Stage<'a> {
     pub topic: Topic<'a>,
     payload: Payload,
+    traffic: Traffic,
 }
 
 impl<'a> Stage<'a> {
@@ -90,18 +105,34 @@ impl<'a> Stage<'a> {
         transactional_id: Option<String>,
     ) -> Result<Self> {
         let payload = Payload::new(producer, transactional_id, traffic.record_bytes, traffic.batch_bytes)?;
-        Ok(Self { topic: Topic::create(&bench.cluster, traffic.topic)?, payload })
+        Ok(Self { topic: Topic::create(&bench.cluster, traffic.topic)?, payload, traffic: *traffic })
+    }
+
+    fn shares(&self) -> impl Iterator<Item = Leader> {
+        self.topic.leaders.iter().flat_map(|leader| leader.split(self.traffic.producers_per_leader))
     }
 
     pub fn producers(&self) -> Result<Vec<Producer<'_>>> {
-        self.topic.leaders.iter().map(|leader| Producer::open(&self.topic.name, leader, &self.payload)).collect()
+        let open = |share| {
+            let mut producer = Producer::open(&self.topic, &share, &self.payload)?;
+            producer.acks = self.traffic.acks;
+            Ok(producer)
+        };
+        threads::each(self.shares(), open)
     }
 
-    fn consumers(&self, producers: &[Producer]) -> Result<Vec<Consumer<'_>>> {
-        let pairs = self.topic.leaders.iter().zip(producers);
-        pairs
-            .map(|(leader, producer)| Consumer::open(&self.topic.name, leader, &self.payload, producer.ends()))
-            .collect()
+    pub fn consumers(&self, producers: &[Producer]) -> Result<Vec<Consumer<'_>>> {
+        let pairs = self.shares().zip(producers);
+        pairs.map(|(share, producer)| Consumer::open(&self.topic, &share, &self.payload, producer.ends())).collect()
+    }
+
+    /// Like [`Self::verify`], wherever the leaders are now.
+    pub fn verify_after_restart(&self, ends: &[Place]) -> Result<()> {
+        let read = |leader: &Leader| {
+            let led = ends.iter().filter(|end| leader.partitions.binary_search(&end.partition).is_ok());
+            Consumer::open(&self.topic, leader, &self.payload, led.copied().collect())?.read_all()
+        };
+        threads::each(&self.topic.leaders, read).map(drop)
     }
 
     pub fn verify(&self, producers: &[Producer]) -> Result<()> {

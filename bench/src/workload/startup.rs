@@ -5,7 +5,7 @@ use std::time::Instant;
 use anyhow::{Context, Result};
 
 use super::producer::Producer;
-use crate::client::{Cluster, Durability, Topic, TopicSpec};
+use crate::client::{Cluster, Durability, Topic, TopicSpec, Transport};
 use crate::launch::Launcher;
 use crate::payload::Payload;
 use crate::report::{Column, Figures, P50_MS};
@@ -22,9 +22,10 @@ pub fn first_ack(launcher: &Launcher) -> Result<Figures> {
 fn first_ack_ms(launcher: &Launcher, round: usize) -> Result<f64> {
     let start = Instant::now();
     let dev = launcher.dev(round)?;
-    let cluster = Cluster::connect(&dev.addresses.split(',').map(str::to_owned).collect::<Vec<_>>())?;
+    let cluster =
+        Cluster::connect(&dev.addresses.split(',').map(str::to_owned).collect::<Vec<_>>(), &Transport::Plain)?;
     let payload = Payload::new(cluster.new_producer()?, None, 200, 0)?;
     let topic = Topic::create(&cluster, TOPIC)?;
-    Producer::open(&topic.name, topic.leaders.first().context("the topic has no leader")?, &payload)?;
+    Producer::open(&topic, topic.leaders.first().context("the topic has no leader")?, &payload)?;
     Ok(start.elapsed().as_secs_f64() * 1e3)
 }
