@@ -52,6 +52,12 @@ const CLUSTER: &[Setting] = &[
         "Bytes a second that one broker reads to check its logs.",
     )
     .per_broker(),
+    Setting::new(
+        "metrics.detail",
+        OneOf(&["partition", "topic", "broker"]),
+        "partition",
+        "The smallest thing that has series of its own in /metrics.",
+    ),
     Setting::new("num.partitions", PARTITIONS, "1", "Partitions of a new topic."),
     Setting::new("producer.id.expiration.ms", POSITIVE, "86400000", "Forget a producer that is silent for this long."),
     Setting::new(
