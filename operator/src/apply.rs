@@ -152,11 +152,15 @@ impl Writer<'_> {
                     api.create_subresource::<_, Value>("eviction", name, &params, &eviction),
                 )
                 .await?;
+                self.metrics.count_restart(cluster);
                 self.events.normal(cluster, "PodEvicted", &format!("Evicted Pod {name}: {why}")).await;
                 return Ok(());
             }
         };
         call(format!("delete {kind} {name}"), api.delete(name, &params.preconditions(as_observed))).await?;
+        if kind == Kind::Pod {
+            self.metrics.count_restart(cluster);
+        }
         self.events.normal(cluster, &format!("{kind}Deleted"), &format!("Deleted {kind} {name}: {why}")).await;
         Ok(())
     }

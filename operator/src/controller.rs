@@ -100,8 +100,7 @@ pub async fn run(client: Client, scope: &Scope, default_image: String, instance:
 impl Context {
     fn forget(&self, namespace: &str, name: &str) {
         self.sent.lock().remove(&(namespace.to_owned(), name.to_owned()));
-        // An error means that there was no such series.
-        let _ = self.metrics.cluster_ready.remove_label_values(&[namespace, name]);
+        self.metrics.forget_cluster(namespace, name);
     }
 }
 
@@ -132,7 +131,7 @@ async fn pass(context: &Context, namespace: &str, name: &str, sent: &mut Sent) -
     };
     if let Err(error) = &outcome {
         plan.report.not_ready = Some(Finding::new("ApplyFailed", error.to_string()));
-        plan.report.progressing = None;
+        (plan.report.progressing, plan.report.is_blocked) = (None, true);
         // What the plan meant to apply may not be in force.
         plan.applied = observed.stateful_set_record.clone().and_then(Result::ok);
     }
@@ -144,9 +143,8 @@ async fn pass(context: &Context, namespace: &str, name: &str, sent: &mut Sent) -
             events.condition(&observed.cluster, condition).await;
         }
     }
-    let is_ready = plan.report.not_ready.is_none();
-    let is_settled = is_ready || plan.report.hibernated;
-    metrics.cluster_ready.with_label_values(&[namespace, name]).set(is_ready.into());
+    let is_settled = plan.report.not_ready.is_none() || plan.report.hibernated;
+    metrics.show_cluster(&observed.cluster, &plan.report);
     outcome.map(|()| if is_settled { RECHECK_READY } else { RECHECK_NOT_READY })
 }
 

@@ -43,9 +43,7 @@ pub async fn run(client: Client, options: Options, metrics: Arc<Metrics>, stop: 
                 _ = leading.wait_for(|leads| !leads) => {}
                 _ = join(join_all(scopes.iter().map(reconcile)), join_all(topics.iter().map(Topics::reconcile))) => {}
             }
-            metrics.leader.set(0);
-            metrics.cluster_ready.reset();
-            metrics.topics.reset();
+            metrics.stand_by();
         }
     };
     tokio::select! {

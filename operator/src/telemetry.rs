@@ -11,12 +11,20 @@ use prometheus::core::Collector;
 use prometheus::{Histogram, HistogramOpts, IntCounterVec, IntGauge, IntGaugeVec, Opts, Registry, TextEncoder};
 use tokio::net::TcpListener;
 
+use crate::names::Cluster;
+use crate::plan::Report;
+
+const CLUSTER: [&str; 2] = ["cluster_namespace", "cluster_name"];
+
 pub struct Metrics {
     registry: Registry,
     pub leader: IntGauge,
     pub reconciles: IntCounterVec,
     pub reconcile_seconds: Histogram,
-    pub cluster_ready: IntGaugeVec,
+    cluster_ready: IntGaugeVec,
+    cluster_rolling: IntGaugeVec,
+    cluster_blocked: IntGaugeVec,
+    broker_restarts: IntCounterVec,
     pub topic_passes: IntCounterVec,
     pub topics: IntGaugeVec,
     writes: IntCounterVec,
@@ -31,6 +39,9 @@ impl Metrics {
         let reconciles = Opts::new("reconciles_total", "Passes over one KafkaCluster.");
         let seconds = HistogramOpts::new("reconcile_duration_seconds", "How long a pass takes.");
         let ready = Opts::new("cluster_ready", "1 if the KafkaCluster's Ready condition is true.");
+        let rolling = Opts::new("cluster_rolling", "1 while the brokers are being restarted, one at a time.");
+        let blocked = Opts::new("cluster_blocked", "1 while a spec or a step is held up, for the reason in status.");
+        let restarts = Opts::new("broker_restarts_total", "Broker pods that the operator has evicted or deleted.");
         let topic_passes = Opts::new("topic_passes_total", "Passes over all the KafkaTopics of one cluster.");
         let topics = Opts::new("topics", "KafkaTopics, by their Ready condition.");
         let writes = Opts::new("writes_total", "Writes sent to the API server, Events and our own Lease aside.");
@@ -38,12 +49,46 @@ impl Metrics {
             leader: add(&registry, IntGauge::new("leader", "1 in the replica that holds the Lease.")?)?,
             reconciles: add(&registry, IntCounterVec::new(reconciles, &["result"])?)?,
             reconcile_seconds: add(&registry, Histogram::with_opts(seconds)?)?,
-            cluster_ready: add(&registry, IntGaugeVec::new(ready, &["cluster_namespace", "cluster_name"])?)?,
+            cluster_ready: add(&registry, IntGaugeVec::new(ready, &CLUSTER)?)?,
+            cluster_rolling: add(&registry, IntGaugeVec::new(rolling, &CLUSTER)?)?,
+            cluster_blocked: add(&registry, IntGaugeVec::new(blocked, &CLUSTER)?)?,
+            broker_restarts: add(&registry, IntCounterVec::new(restarts, &CLUSTER)?)?,
             topic_passes: add(&registry, IntCounterVec::new(topic_passes, &["result"])?)?,
             topics: add(&registry, IntGaugeVec::new(topics, &["cluster_namespace", "cluster_name", "ready"])?)?,
             writes: add(&registry, IntCounterVec::new(writes, &["kind"])?)?,
             registry,
         })
+    }
+
+    pub(crate) fn show_cluster(&self, cluster: &Cluster, report: &Report) {
+        let labels = [&cluster.namespace, &cluster.name];
+        self.cluster_ready.with_label_values(&labels).set(report.not_ready.is_none().into());
+        self.cluster_rolling.with_label_values(&labels).set(report.is_rolling.into());
+        self.cluster_blocked.with_label_values(&labels).set(report.is_blocked.into());
+        // `increase()` misses a series' first step unless it has begun at zero.
+        self.broker_restarts.with_label_values(&labels);
+    }
+
+    pub(crate) fn count_restart(&self, cluster: &Cluster) {
+        self.broker_restarts.with_label_values(&[&cluster.namespace, &cluster.name]).inc();
+    }
+
+    pub(crate) fn forget_cluster(&self, namespace: &str, name: &str) {
+        // An error means that there was no such series.
+        for gauge in self.cluster_gauges() {
+            let _ = gauge.remove_label_values(&[namespace, name]);
+        }
+        let _ = self.broker_restarts.remove_label_values(&[namespace, name]);
+    }
+
+    /// Only the leader knows how things stand.
+    pub(crate) fn stand_by(&self) {
+        self.leader.set(0);
+        self.cluster_gauges().into_iter().chain([&self.topics]).for_each(IntGaugeVec::reset);
+    }
+
+    fn cluster_gauges(&self) -> [&IntGaugeVec; 3] {
+        [&self.cluster_ready, &self.cluster_rolling, &self.cluster_blocked]
     }
 
     pub fn count_topics(&self, namespace: &str, cluster: &str, ready: usize, not_ready: usize) {

@@ -129,6 +129,10 @@ fn operate(observed: &Observed, applied: &mut Applied) -> (Vec<Step>, Work, Opti
     let moves = image.as_ref().map(|image| layout::moves(image, applied, &sites)).unwrap_or_default();
     let is_rolled = brokers.count_updated() == applied.settings.replicas as usize && decision.activity.is_none();
     let raise = image.as_ref().filter(|_| is_rolled).map_or(Ok(None), |image| layout::format_level(image, applied));
+    let is_rolling =
+        decision.activity.as_ref().is_some_and(|(Obstacle::Blocked(finding) | Obstacle::Waiting(finding))| {
+            matches!(finding.reason, "Rolling" | "RollBlocked")
+        });
     let activities = [
         decision.activity,
         moves.activity,
@@ -140,6 +144,7 @@ fn operate(observed: &Observed, applied: &mut Applied) -> (Vec<Step>, Work, Opti
         activity: activities.into_iter().flatten().next(),
         updated_replicas: brokers.count_updated(),
         is_rolled,
+        is_rolling,
         partitions_to_move: moves.partitions,
     };
 

@@ -20,6 +20,10 @@ pub struct Report {
     pub held_up: Option<Finding>,
     /// What is wrong with the brokers or their partitions.
     pub degraded: Option<Finding>,
+    /// A roll has begun or is due, also if it is held up.
+    pub is_rolling: bool,
+    /// The spec, or a step toward it, is held up by more than a pause.
+    pub is_blocked: bool,
     /// The spec asks for it, and no pod is left.
     pub hibernated: bool,
     /// Whether the data would outlive its namespace, if that is known, and why.
@@ -39,6 +43,7 @@ pub(super) struct Work {
     pub updated_replicas: usize,
     /// No pod is outdated, and none holds the gate.
     pub is_rolled: bool,
+    pub is_rolling: bool,
     pub partitions_to_move: usize,
 }
 
@@ -50,6 +55,7 @@ pub(super) fn assess(observed: &Observed, target: &Target, work: Work) -> Report
     };
     match target.obstacle.clone() {
         Some(Obstacle::Blocked(finding)) => {
+            report.is_blocked |= finding.reason != "Paused";
             report = Report { not_ready: Some(finding), progressing: None, updated_replicas: 0, ..report };
         }
         Some(Obstacle::Waiting(finding)) => {
@@ -115,6 +121,9 @@ fn assess_brokers(observed: &Observed, applied: &Applied, work: Work) -> Report 
         _ => (None, waiting.clone()),
     };
     Report {
+        is_rolling: work.is_rolling,
+        is_blocked: held_up.as_ref().is_some_and(|finding| finding.reason != "Paused")
+            || (work.is_rolling && stuck.is_some()),
         restarted: applied.settings.restart.clone().filter(|_| work.is_rolled && down.is_empty()),
         not_ready: stuck.clone().or(activity).or(waiting).or(unwritable),
         progressing: progressing.filter(|_| stuck.is_none()),

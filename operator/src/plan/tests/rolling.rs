@@ -226,3 +226,25 @@ fn a_spec_that_fails_its_dry_run_changes_nothing() {
     assert_eq!((reason(&refused.report.not_ready), refused.steps), ("ApplyFailed", unchanged.steps));
     assert_eq!(unchanged.trial, []);
 }
+
+#[test]
+fn the_gauges_tell_a_roll_from_a_block_and_from_a_pause() {
+    let rolling = || after_pass(edited(healthy(), json!({"image": "broker:2"})));
+    let crashing = |observed: &mut Observed| {
+        crash(observed, 2);
+        pod(observed, 2).revision = applied(&observed.spec).revision;
+        pod(observed, 2).trouble = Some(Trouble { reason: "BrokerFailed", message: String::new() });
+    };
+    for (name, observed, expected) in [
+        ("at rest", healthy(), (false, false)),
+        ("a broker is down", with(healthy(), |observed| crash(observed, 1)), (false, false)),
+        ("a roll", rolling(), (true, false)),
+        ("another pod is down", with(rolling(), |observed| drop(observed.pods.remove(&0))), (true, true)),
+        ("the new pod crashes", with(rolling(), crashing), (true, true)),
+        ("paused", edited(rolling(), json!({"image": "broker:2", "paused": true})), (true, false)),
+        ("a refused spec", edited(healthy(), json!({"replicas": 0})), (false, true)),
+    ] {
+        let report = plan(&observed, IMAGE).report;
+        assert_eq!((report.is_rolling, report.is_blocked), expected, "{name}");
+    }
+}
