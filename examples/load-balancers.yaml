@@ -1,4 +1,5 @@
-# A load balancer for each broker and one for bootstrapping, under names of your own. The traffic is plaintext.
+# A load balancer for each broker and one for bootstrapping, under names of your own. The traffic is plaintext:
+# client-certificates.yaml adds TLS.
 apiVersion: taffrail.io/v1alpha1
 kind: KafkaCluster
 metadata:

@@ -6,9 +6,13 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 use sha2::{Digest, Sha256};
 
-use crate::crd::{Listener, ListenerType, Mode, PodSettings, Rack, Resources, Storage, is_default};
+use crate::crd::{
+    Authentication, Authorization, Listener, ListenerType, Mode, PodSettings, Rack, Resources, Storage, Tls, is_default,
+};
 
 const VERSION: u64 = 1;
+/// For a cluster with TLS, logins or ACLs. An operator that knows none of them must not take it for an open one.
+const VERSION_SECURED: u64 = 2;
 /// A third of what a small cloud volume writes, which leaves the rest to the producers.
 pub const DEFAULT_MOVE_BYTES_PER_SECOND: i64 = 50 << 20;
 pub const THROTTLES: [&str; 2] = ["leader.replication.throttled.rate", "follower.replication.throttled.rate"];
@@ -36,6 +40,8 @@ pub struct Settings {
     pub mode: Mode,
     #[serde(default, skip_serializing_if = "is_default")]
     pub format_level: Option<u16>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub authorization: Option<Authorization>,
 }
 
 impl Settings {
@@ -50,6 +56,7 @@ impl Settings {
             broker_config,
             rack,
             restart,
+            authorization,
             replicas: _,
             storage: _,
             cluster_config: _,
@@ -60,6 +67,8 @@ impl Settings {
             type_: if listener.is_external() { ListenerType::NodePort } else { ListenerType::Internal },
             name: listener.name,
             port: listener.port,
+            tls: listener.tls.map(|_| Tls::default()),
+            authentication: listener.authentication.map(|own| Authentication { client_ca_secret_ref: None, ..own }),
             ..Listener::default()
         };
         Self {
@@ -70,6 +79,7 @@ impl Settings {
             broker_config,
             rack,
             restart,
+            authorization,
             replicas: 0,
             storage: Storage::default(),
             cluster_config: BTreeMap::new(),
@@ -81,6 +91,15 @@ impl Settings {
     /// Whether brokers must be told their [`Site`](taffrail_metadata::Site).
     pub fn needs_sites(&self) -> bool {
         self.rack.is_some() || self.listeners.iter().any(Listener::is_external)
+    }
+
+    pub fn has_tls(&self) -> bool {
+        self.listeners.iter().any(|listener| listener.tls.is_some())
+    }
+
+    fn is_secured(&self) -> bool {
+        let has_logins = self.listeners.iter().any(|listener| listener.authentication.is_some());
+        self.has_tls() || has_logins || self.authorization.is_some()
     }
 
     /// The cluster-wide settings for the metadata image.
@@ -117,7 +136,8 @@ impl Applied {
     pub fn new(settings: Settings) -> Self {
         let digest = Sha256::digest(json!(settings.for_pods()).to_string());
         let revision = digest[..5].iter().map(|byte| format!("{byte:02x}")).collect();
-        Self { version: VERSION, phase: Phase::New, revision, settings, leaving: 0 }
+        let version = if settings.is_secured() { VERSION_SECURED } else { VERSION };
+        Self { version, phase: Phase::New, revision, settings, leaving: 0 }
     }
 
     pub fn changed_to(&self, settings: Settings) -> Self {
@@ -146,8 +166,11 @@ impl Applied {
 
     pub fn decode(text: &str) -> Result<Self, String> {
         let value: serde_json::Value = serde_json::from_str(text).map_err(|error| error.to_string())?;
-        if value["version"] != VERSION {
-            return Err(format!("it has version {}, and this operator reads version {VERSION}", value["version"]));
+        if value["version"] != VERSION && value["version"] != VERSION_SECURED {
+            return Err(format!(
+                "it has version {}, and this operator reads up to {VERSION_SECURED}",
+                value["version"]
+            ));
         }
         let applied: Self = serde_json::from_value(value).map_err(|error| error.to_string())?;
         crate::validate::check_replicas(applied.settings.replicas)?;
@@ -173,7 +196,7 @@ mod tests {
     #[test]
     fn a_newer_or_absurd_record_is_refused() {
         let refusal = |from, to| Applied::decode(&VERSION_1.replace(from, to)).unwrap_err();
-        assert!(refusal(r#""version":1"#, r#""version":2"#).contains("version 2"));
+        assert!(refusal(r#""version":1"#, r#""version":3"#).contains("version 3"));
         assert!(refusal(r#""replicas":3"#, r#""replicas":4000000000"#).contains("replicas"));
     }
 }

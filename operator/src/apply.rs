@@ -14,9 +14,10 @@ use crate::events::Events;
 use crate::head::{self, Proposal};
 use crate::kind::Kind;
 use crate::lean::LeanObject;
-use crate::names::OPERATOR;
+use crate::names::{CERTIFICATES_ANNOTATION, OPERATOR};
 use crate::observe::Observed;
-use crate::plan::{Removal, Step};
+use crate::plan::{Removal, Renewal, Step};
+use crate::secrets;
 use crate::telemetry::Metrics;
 
 /// An apply creates a missing object whatever resourceVersion it names, and refuses an existing one that has another.
@@ -54,6 +55,8 @@ impl Writer<'_> {
             match step {
                 Step::Apply(manifest) => self.apply(manifest, sent).await?,
                 Step::CreatePeerSecret => self.create_peer_secret().await?,
+                Step::Certify(renewal) => self.certify(renewal).await?,
+                Step::Remind { pod, version } => self.remind(pod, version).await?,
                 Step::Delete { kind, name, how, why } => self.delete(*kind, name, *how, why).await?,
                 Step::GrowClaim { name, size } => self.grow_claim(name, size).await?,
                 Step::Propose(proposal) => self.propose(proposal).await?,
@@ -81,17 +84,44 @@ impl Writer<'_> {
         Ok(())
     }
 
-    /// A plain create, so that the operator needs no right to change any Secret.
     async fn create_peer_secret(&self) -> Result<(), ApiError> {
-        let mut random = [0; 32];
+        let (cluster, mut random) = (&self.observed.cluster, [0; 32]);
         getrandom::fill(&mut random).map_err(|error| ApiError::new("make a peer secret", error))?;
-        let Manifest { kind, name, body } = build::secret::build(&self.observed.cluster, random);
-        let action = format!("create {kind} {name}");
-        let secret = serde_json::from_value(body).map_err(|error| ApiError::new(&action, error))?;
-        self.metrics.count_write(&kind.to_string());
-        let api = api::objects(self.client, &self.observed.cluster.namespace, &kind.resource());
-        let params = PostParams { field_manager: Some(OPERATOR.to_owned()), ..PostParams::default() };
-        call(action, api.create(&params, &secret)).await.map(drop)
+        self.metrics.count_write("Secret");
+        secrets::create(self.client, &cluster.namespace, build::secret::build(cluster, random)).await
+    }
+
+    async fn certify(&self, renewal: &Renewal) -> Result<(), ApiError> {
+        let (cluster, namespace) = (&self.observed.cluster, &self.observed.cluster.namespace);
+        let made = renewal.carry_out(cluster, self.observed.now);
+        for (name, files) in made.map_err(|error| ApiError::new("make a certificate", error))? {
+            let stored = self.observed.find(Kind::Secret, &name).zip(self.observed.secrets.get(&name));
+            if stored.is_some_and(|(_, old)| *old == files) {
+                continue;
+            }
+            self.metrics.count_write("Secret");
+            let Some((found, old)) = stored else {
+                secrets::create(self.client, namespace, build::secret::with_files(cluster, name, &files)).await?;
+                continue;
+            };
+            secrets::update(self.client, namespace, &name, (&found.resource_version, old), &files).await?;
+            if name == cluster.ca_secret() {
+                let note = format!("The CAs in Secret {name} have changed: give clients its new ca.crt");
+                self.events.normal(cluster, "CAChanged", &note).await;
+            }
+        }
+        for note in renewal.notes() {
+            self.events.normal(cluster, "CertificateIssued", &note).await;
+        }
+        Ok(())
+    }
+
+    async fn remind(&self, pod: &str, version: &str) -> Result<(), ApiError> {
+        let patch = Patch::Merge(json!({"metadata": {"annotations": {CERTIFICATES_ANNOTATION: version}}}));
+        self.metrics.count_write("Pod");
+        let api = api::objects(self.client, &self.observed.cluster.namespace, &Kind::Pod.resource());
+        let params = PatchParams { field_manager: Some(OPERATOR.to_owned()), ..PatchParams::default() };
+        call(format!("annotate Pod {pod}"), api.patch(pod, &params, &patch)).await.map(drop)
     }
 
     async fn propose(&self, proposal: &Proposal) -> Result<(), ApiError> {

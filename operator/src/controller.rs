@@ -21,7 +21,7 @@ use crate::events::Events;
 use crate::kind::Kind;
 use crate::names::{CLUSTER_LABEL, MANAGED_BY_LABEL, OPERATOR};
 use crate::observe::observe;
-use crate::plan::{self, Finding};
+use crate::plan::{self, Finding, Step};
 use crate::scope::Scope;
 use crate::status;
 use crate::telemetry::Metrics;
@@ -40,10 +40,12 @@ const WATCHED: [Kind; 10] = [
     Kind::RoleBinding,
 ];
 
-/// These find what no watch reports: a deleted Secret, a foreign object that has gone, a pod that was refused,
-/// a change of a node or a volume.
+/// These find what no watch reports: a changed Secret, a certificate that is due, a foreign object that has gone,
+/// a pod that was refused, a change of a node or a volume.
 const RECHECK_READY: Duration = Duration::from_secs(60);
 const RECHECK_NOT_READY: Duration = Duration::from_secs(5);
+/// By then the kubelets have heard of the new Secret, and can be reminded of it.
+const RECHECK_CERTIFIED: Duration = Duration::from_secs(1);
 const RETRY_RACE: Duration = Duration::from_millis(500);
 const DEBOUNCE: Duration = Duration::from_millis(100);
 const CONCURRENT_CLUSTERS: u16 = 4;
@@ -145,7 +147,9 @@ async fn pass(context: &Context, namespace: &str, name: &str, sent: &mut Sent) -
     }
     let is_settled = plan.report.not_ready.is_none() || plan.report.hibernated;
     metrics.show_cluster(&observed.cluster, &plan.report);
-    outcome.map(|()| if is_settled { RECHECK_READY } else { RECHECK_NOT_READY })
+    let recheck = if is_settled { RECHECK_READY } else { RECHECK_NOT_READY };
+    let has_certified = plan.steps.iter().any(|step| matches!(step, Step::Certify(_)));
+    outcome.map(|()| if has_certified { RECHECK_CERTIFIED } else { recheck })
 }
 
 fn retry(resource: Arc<MetadataOnly>, error: &ApiError, _: Arc<Context>) -> Action {

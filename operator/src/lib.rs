@@ -7,6 +7,7 @@ mod api;
 mod applied;
 mod apply;
 mod build;
+mod claims;
 mod controller;
 pub mod crd;
 mod events;
@@ -18,11 +19,14 @@ mod names;
 mod observe;
 mod plan;
 pub mod scope;
+mod secrets;
 mod status;
 pub mod telemetry;
 #[cfg(test)]
 mod testing;
+mod tls;
 mod topic;
+mod user;
 mod validate;
 
 fn clip(text: &str, max_chars: usize) -> String {

@@ -19,12 +19,19 @@ pub const REVISION_ANNOTATION: &str = "taffrail.io/revision";
 pub const RESTART_ANNOTATION: &str = "taffrail.io/restart";
 /// On a claim: asks for a blank volume in its place. It goes with the claim, so it cannot act twice.
 pub const REPLACE_ANNOTATION: &str = "taffrail.io/replace";
+/// On a pod: the resourceVersion of the Secret of certificates that its kubelet was last reminded of.
+pub const CERTIFICATES_ANNOTATION: &str = "taffrail.io/certificates";
 /// On the Services of a NodePort or LoadBalancer listener.
 pub const LISTENER_LABEL: &str = "taffrail.io/listener";
+/// On the ConfigMap of [`ledger_name`].
+pub const LEDGER_LABEL: &str = "taffrail.io/ledger";
+/// On a user's Secret: the name of its KafkaUser, which may be too long for a label.
+pub const USER_ANNOTATION: &str = "taffrail.io/user";
 pub const POD_NAME_LABEL: &str = "statefulset.kubernetes.io/pod-name";
 
 pub const CONTAINER: &str = "broker";
 pub const CLAIM_TEMPLATE: &str = "data";
+pub const CERTIFICATES_DIRECTORY: &str = "/etc/taffrail-tls";
 pub const PEER_PORT: u16 = 9091;
 pub const METRICS_PORT: u16 = 9404;
 
@@ -68,6 +75,21 @@ impl Cluster {
         format!("{}-peer", self.name)
     }
 
+    /// The keys and certificates that the pods mount.
+    pub fn certificates_secret(&self) -> String {
+        format!("{}-listener-certs", self.name)
+    }
+
+    /// The certificates of the operator's CA, for clients.
+    pub fn ca_secret(&self) -> String {
+        format!("{}-listener-ca", self.name)
+    }
+
+    /// Its keys, which no pod mounts.
+    pub fn ca_key_secret(&self) -> String {
+        format!("{}-listener-ca-key", self.name)
+    }
+
     /// The name of the brokers' ServiceAccount, Role and RoleBinding.
     pub fn account(&self) -> String {
         format!("{}-broker", self.name)
@@ -101,8 +123,12 @@ impl Cluster {
         format!("{}-listeners", self.name)
     }
 
+    pub fn host(&self, service: &str) -> String {
+        format!("{service}.{}.svc", self.namespace)
+    }
+
     pub fn address(&self, service: &str, port: u16) -> String {
-        format!("{service}.{}.svc:{port}", self.namespace)
+        format!("{}:{port}", self.host(service))
     }
 
     pub fn leases(&self, replicas: u32) -> Vec<String> {
@@ -126,6 +152,12 @@ impl Cluster {
         if listeners.iter().any(|listener| !listener.allow_from.is_empty()) {
             objects.push((Kind::NetworkPolicy, self.network_policy()));
         }
+        if listeners.iter().any(|listener| listener.tls.is_some()) {
+            objects.push((Kind::Secret, self.certificates_secret()));
+        }
+        if listeners.iter().any(Listener::uses_own_ca) {
+            objects.extend([self.ca_key_secret(), self.ca_secret()].map(|name| (Kind::Secret, name)));
+        }
         for listener in listeners.iter().filter(|listener| listener.is_external()) {
             let brokers = [None].into_iter().chain((0..replicas).map(Some));
             objects.extend(brokers.map(|broker| (Kind::Service, self.external_service(&listener.name, broker))));
@@ -145,4 +177,19 @@ impl Cluster {
 /// The ConfigMap key of a revision's settings file.
 pub fn properties_key(revision: &str) -> String {
     format!("{revision}.properties")
+}
+
+/// In the Secret of certificates: a listener's key and chain.
+pub fn identity_key(listener: &str) -> String {
+    format!("{listener}.pem")
+}
+
+/// And the CAs of its clients.
+pub fn client_authorities_key(listener: &str) -> String {
+    format!("{listener}.clients.pem")
+}
+
+/// The ConfigMap that says which of a cluster's users come from KafkaUsers.
+pub fn ledger_name(cluster: &str) -> String {
+    format!("{cluster}-managed-users")
 }

@@ -9,7 +9,7 @@ use crate::applied::Applied;
 use crate::clip;
 use crate::crd::{KafkaClusterStatus, ListenerStatus, Storage};
 use crate::observe::Observed;
-use crate::plan::{Finding, Report, bootstrap_servers};
+use crate::plan::{Finding, Report, bootstrap_servers, ca_secret};
 
 const MAX_MESSAGE_CHARS: usize = 2000;
 
@@ -50,7 +50,8 @@ pub fn build(observed: &Observed, applied: Option<&Applied>, report: &Report, no
     let listeners = wanted
         .iter()
         .filter_map(|listener| {
-            Some(ListenerStatus { name: listener.name.clone(), bootstrap_servers: address(listener)? })
+            let (name, ca_secret_ref) = (listener.name.clone(), ca_secret(observed, listener));
+            Some(ListenerStatus { name, bootstrap_servers: address(listener)?, ca_secret_ref })
         })
         .collect();
     KafkaClusterStatus {

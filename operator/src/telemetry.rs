@@ -11,8 +11,10 @@ use prometheus::core::Collector;
 use prometheus::{Histogram, HistogramOpts, IntCounterVec, IntGauge, IntGaugeVec, Opts, Registry, TextEncoder};
 use tokio::net::TcpListener;
 
+use crate::claims::Claimant;
 use crate::names::Cluster;
 use crate::plan::Report;
+use crate::user::Users;
 
 const CLUSTER: [&str; 2] = ["cluster_namespace", "cluster_name"];
 
@@ -25,9 +27,29 @@ pub struct Metrics {
     cluster_rolling: IntGaugeVec,
     cluster_blocked: IntGaugeVec,
     broker_restarts: IntCounterVec,
-    pub topic_passes: IntCounterVec,
-    pub topics: IntGaugeVec,
+    topics: ClaimMetrics,
+    users: ClaimMetrics,
     writes: IntCounterVec,
+}
+
+/// Of KafkaTopics, or of KafkaUsers.
+pub(crate) struct ClaimMetrics {
+    pub passes: IntCounterVec,
+    resources: IntGaugeVec,
+}
+
+impl ClaimMetrics {
+    pub fn count(&self, namespace: &str, cluster: &str, ready: usize, not_ready: usize) {
+        self.resources.with_label_values(&[namespace, cluster, "true"]).set(ready as i64);
+        self.resources.with_label_values(&[namespace, cluster, "false"]).set(not_ready as i64);
+    }
+
+    pub fn forget(&self, namespace: &str, cluster: &str) {
+        for ready in ["true", "false"] {
+            // An error means that there was no such series.
+            let _ = self.resources.remove_label_values(&[namespace, cluster, ready]);
+        }
+    }
 }
 
 impl Metrics {
@@ -42,8 +64,15 @@ impl Metrics {
         let rolling = Opts::new("cluster_rolling", "1 while the brokers are being restarted, one at a time.");
         let blocked = Opts::new("cluster_blocked", "1 while a spec or a step is held up, for the reason in status.");
         let restarts = Opts::new("broker_restarts_total", "Broker pods that the operator has evicted or deleted.");
-        let topic_passes = Opts::new("topic_passes_total", "Passes over all the KafkaTopics of one cluster.");
-        let topics = Opts::new("topics", "KafkaTopics, by their Ready condition.");
+        let claims = |noun: &str, kind: &str| -> prometheus::Result<ClaimMetrics> {
+            let passes =
+                Opts::new(format!("{noun}_passes_total"), format!("Passes over all the {kind}s of one cluster."));
+            let resources = Opts::new(format!("{noun}s"), format!("{kind}s, by their Ready condition."));
+            Ok(ClaimMetrics {
+                passes: add(&registry, IntCounterVec::new(passes, &["result"])?)?,
+                resources: add(&registry, IntGaugeVec::new(resources, &[CLUSTER[0], CLUSTER[1], "ready"])?)?,
+            })
+        };
         let writes = Opts::new("writes_total", "Writes sent to the API server, Events and our own Lease aside.");
         Ok(Self {
             leader: add(&registry, IntGauge::new("leader", "1 in the replica that holds the Lease.")?)?,
@@ -53,8 +82,8 @@ impl Metrics {
             cluster_rolling: add(&registry, IntGaugeVec::new(rolling, &CLUSTER)?)?,
             cluster_blocked: add(&registry, IntGaugeVec::new(blocked, &CLUSTER)?)?,
             broker_restarts: add(&registry, IntCounterVec::new(restarts, &CLUSTER)?)?,
-            topic_passes: add(&registry, IntCounterVec::new(topic_passes, &["result"])?)?,
-            topics: add(&registry, IntGaugeVec::new(topics, &["cluster_namespace", "cluster_name", "ready"])?)?,
+            topics: claims("topic", "KafkaTopic")?,
+            users: claims("user", "KafkaUser")?,
             writes: add(&registry, IntCounterVec::new(writes, &["kind"])?)?,
             registry,
         })
@@ -84,23 +113,18 @@ impl Metrics {
     /// Only the leader knows how things stand.
     pub(crate) fn stand_by(&self) {
         self.leader.set(0);
-        self.cluster_gauges().into_iter().chain([&self.topics]).for_each(IntGaugeVec::reset);
+        self.cluster_gauges()
+            .into_iter()
+            .chain([&self.topics.resources, &self.users.resources])
+            .for_each(IntGaugeVec::reset);
     }
 
     fn cluster_gauges(&self) -> [&IntGaugeVec; 3] {
         [&self.cluster_ready, &self.cluster_rolling, &self.cluster_blocked]
     }
 
-    pub fn count_topics(&self, namespace: &str, cluster: &str, ready: usize, not_ready: usize) {
-        self.topics.with_label_values(&[namespace, cluster, "true"]).set(ready as i64);
-        self.topics.with_label_values(&[namespace, cluster, "false"]).set(not_ready as i64);
-    }
-
-    pub fn forget_topics(&self, namespace: &str, cluster: &str) {
-        for ready in ["true", "false"] {
-            // An error means that there was no such series.
-            let _ = self.topics.remove_label_values(&[namespace, cluster, ready]);
-        }
+    pub(crate) fn of<K: Claimant>(&self) -> &ClaimMetrics {
+        if K::NOUN == Users::NOUN { &self.users } else { &self.topics }
     }
 
     pub fn count_write(&self, kind: &str) {

@@ -40,6 +40,8 @@ pub fn found(origin: Origin) -> Found {
 pub fn fresh(spec: Value) -> Observed {
     Observed {
         cluster: demo(),
+        now: crate::tls::tests::day(0),
+        secrets: BTreeMap::new(),
         generation: Some(1),
         spec,
         restart: None,

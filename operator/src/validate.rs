@@ -10,8 +10,9 @@ use serde_json::{Value, json};
 use taffrail_metadata::config::{Scope, find_broker_setting};
 
 use crate::applied::{Settings, THROTTLES};
-use crate::crd::{KafkaClusterSpec, Listener, ListenerType, MAX_REPLICAS, Quantity, Resources};
+use crate::crd::{KafkaClusterSpec, Listener, ListenerType, MAX_REPLICAS, Mechanism, Quantity, Resources};
 use crate::names::RESTART_ANNOTATION;
+use crate::secrets;
 
 /// The settings are kept in an annotation, and all of an object's annotations must fit 256 KiB.
 const MAX_SETTINGS_BYTES: usize = 64 * 1024;
@@ -30,6 +31,8 @@ pub fn settings(spec: &Value, restart: Option<String>, default_image: &str) -> R
         ));
     }
     check_listeners(&spec.listeners)?;
+    spec.listeners.iter().try_for_each(check_security)?;
+    spec.authorization.iter().flat_map(|own| &own.super_users).try_for_each(|user| check_super_user(user))?;
     let (broker_config, cluster_config) = split_config(&spec)?;
     check_replication(spec.replicas, &cluster_config)?;
     let resources = spec.resources.unwrap_or_else(default_resources);
@@ -48,6 +51,7 @@ pub fn settings(spec: &Value, restart: Option<String>, default_image: &str) -> R
         restart,
         mode: spec.mode,
         format_level: spec.format_level,
+        authorization: spec.authorization,
     };
     if json!(settings).to_string().len() > MAX_SETTINGS_BYTES {
         return Err(format!("spec is larger than {MAX_SETTINGS_BYTES} bytes: shorten spec.pod or spec.config"));
@@ -77,12 +81,14 @@ fn split_config(spec: &KafkaClusterSpec) -> Result<(Config, Config), String> {
         };
     }
     let move_rate = json!(spec.move_bytes_per_second.as_ref().map(Quantity::whole));
+    let detail = spec.monitoring.as_ref().and_then(|monitoring| monitoring.detail);
     for (field, name, value) in [
         ("moveBytesPerSecond", THROTTLES[0], move_rate.clone()),
         ("moveBytesPerSecond", THROTTLES[1], move_rate),
         ("minInsyncReplicas", "min.insync.replicas", json!(spec.min_insync_replicas)),
         ("defaultReplicationFactor", "default.replication.factor", json!(spec.default_replication_factor)),
         ("durability", "durability", json!(spec.durability)),
+        ("monitoring.detail", "metrics.detail", json!(detail.map(|detail| format!("{detail:?}").to_lowercase()))),
     ] {
         if value.is_null() {
             continue;
@@ -158,6 +164,30 @@ fn check_listeners(listeners: &[Listener]) -> Result<(), String> {
     Ok(())
 }
 
+fn check_security(listener: &Listener) -> Result<(), String> {
+    let field = format!("spec.listeners[{}]", listener.name);
+    let names = listener.secrets().try_for_each(|secret| secrets::check_name(&secret.name));
+    names.map_err(|fault| format!("{field}: {fault}"))?;
+    match listener.authentication.as_ref().map(|own| own.type_) {
+        Some(type_ @ (Mechanism::Plain | Mechanism::Tls)) if listener.tls.is_none() => {
+            Err(format!("{field}.authentication: type {} needs an encrypted listener: add tls", type_.name()))
+        }
+        type_ if (type_ == Some(Mechanism::Tls)) != listener.client_ca().is_some() => {
+            Err(format!("{field}.authentication: type TLS needs clientCASecretRef, and no other type takes it"))
+        }
+        _ => Ok(()),
+    }
+}
+
+/// In the settings file a semicolon would start another super user, and a line break another setting.
+fn check_super_user(user: &str) -> Result<(), String> {
+    let name = user.strip_prefix("User:").unwrap_or_default();
+    if name.is_empty() || name.contains(|letter: char| letter == ';' || letter.is_control()) || user.trim() != user {
+        return Err(format!("spec.authorization.superUsers: {user:?} is not one principal, such as User:admin"));
+    }
+    Ok(())
+}
+
 fn check_resources(resources: &Resources) -> Result<(), String> {
     for (name, request) in &resources.requests {
         if let Some(limit) = resources.limits.get(name).filter(|limit| *limit < request) {
@@ -191,6 +221,21 @@ mod tests {
             (outside("brokers", json!([{"id": 0, "host": "a"}, {"id": 1, "host": "a"}])), "a:9094 is named twice"),
             (outside("brokers", json!([{"id": 0, "host": "0.0.0.0"}])), "cannot connect to 0.0.0.0"),
             (outside("allowFrom", json!([{"ipBlock": {"cidr": "192.0.2.1"}}])), "spec.listeners[out].allowFrom"),
+            (outside("tls", json!({"secretRef": {"name": "../other/a"}})), "is not the name of a Secret"),
+            (
+                outside("authentication", json!({"type": "PLAIN"})),
+                "[out].authentication: type PLAIN needs an encrypted",
+            ),
+            (
+                outside("authentication", json!({"type": "SCRAM-SHA-256", "clientCASecretRef": {"name": "a"}})),
+                "no other type",
+            ),
+            (
+                json!({"authorization": {"type": "ACL", "superUsers": ["User:a;User:b"]}}),
+                "superUsers: \"User:a;User:b\"",
+            ),
+            (json!({"authorization": {"type": "ACL", "superUsers": ["User:a\nlisteners="]}}), "is not one principal"),
+            (json!({"authorization": {"type": "ACL", "superUsers": ["admin"]}}), "is not one principal"),
             (json!({"moveBytesPerSecond": "0"}), "spec.moveBytesPerSecond: leader"),
             (json!({"replicas": "three"}), "spec.replicas: invalid type"),
             (json!({"replicas": 0}), "spec.replicas must be from 1"),
@@ -225,6 +270,14 @@ mod tests {
             "pod": {"affinity": {}, "tolerations": [], "securityContext": {}},
         });
         assert_eq!(settings(&bare, None, "broker:1").unwrap(), settings(&quoted, None, "broker:1").unwrap());
+    }
+
+    #[test]
+    fn the_detail_of_metrics_is_a_cluster_wide_setting() {
+        for (detail, value) in [("Partition", "partition"), ("Topic", "topic"), ("Broker", "broker")] {
+            let settings = settings(&json!({"monitoring": {"detail": detail}}), None, "broker:1").unwrap();
+            assert_eq!(json!(settings.cluster_config), json!({"metrics.detail": value}));
+        }
     }
 
     #[test]

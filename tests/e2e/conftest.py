@@ -76,9 +76,11 @@ def bare_namespace():
 
 
 @pytest.fixture(scope=SCOPE)
-def operator(bare_namespace):
+def operator(request, bare_namespace):
+    """A file may add to the chart's values, in CHART_VALUES."""
     own = Namespace(f"{bare_namespace.name}-system")
-    operator = Operator(own, () if ALONE else ("crds.install=false", f"watchNamespaces={{{bare_namespace.name}}}"))
+    scoped = ("crds.install=false", f"watchNamespaces={{{bare_namespace.name}}}")
+    operator = Operator(own, () if ALONE else (*scoped, *getattr(request.module, "CHART_VALUES", ())))
     try:
         own.create()
         operator.install()

@@ -3,7 +3,8 @@
 import re
 
 import pytest
-from kube import CommandError, kafka_cluster
+from kube import Cluster, CommandError, kafka_cluster
+from users import User
 
 
 def listener(name="plain", port=9092, **more):
@@ -44,13 +45,40 @@ def listener(name="plain", port=9092, **more):
         ("a", {"formatLevel": 0}, "spec.formatLevel"),
         ("a", {"rack": {"topologyKey": "two words"}}, "spec.rack.topologyKey"),
         ("a", {"moveBytesPerSecond": "fast"}, "spec.moveBytesPerSecond"),
-        ("a", {"listeners": [listener(tls={})]}, 'unknown field "spec.listeners[0].tls"'),
+        ("a", {"listeners": [listener(tls={"secretRef": {"name": "other/a"}})]}, "tls.secretRef.name"),
+        ("a", {"listeners": [listener(tls={"secretRef": {"name": "a", "namespace": "b"}})]}, "unknown field"),
+        ("a", {"listeners": [listener(authentication={"type": "PLAIN"})]}, "add tls"),
+        ("a", {"listeners": [listener(tls={}, authentication={"type": "TLS"})]}, "needs clientCASecretRef"),
+        ("a", {"authorization": {"type": "ACL", "superUsers": ["User:a;User:b"]}}, "superUsers[0]"),
+        ("a", {"authorization": {"type": "ACL", "superUsers": ["admin"]}}, "superUsers[0]"),
+        ("a", {"monitoring": {"detail": "All"}}, 'supported values: "Partition", "Topic", "Broker"'),
         ("a", {"pod": {"labels": {"taffrail.io/cluster": "b"}}}, "are the operator's"),
     ],
 )
 def test_refused(namespace, name, spec, words):
     with pytest.raises(CommandError, match=re.escape(words)):
         namespace.apply(kafka_cluster(name, spec), "--dry-run=server")
+
+
+def acl(**resource):
+    return {"acls": [{"resource": resource, "operations": ["Read"]}]}
+
+
+@pytest.mark.parametrize(
+    ("spec", "words"),
+    [
+        ({"userName": "*"}, "name one user"),
+        ({"authentication": {"type": "TLS", "passwordSecretRef": {"name": "a"}}}, "has no password"),
+        ({"authentication": {"passwordSecretRef": {"name": "a", "namespace": "b"}}}, "unknown field"),
+        (acl(type="Topic"), "a resource needs a name"),
+        (acl(type="Cluster", name="demo"), "neither a name nor a prefix"),
+        (acl(type="Group", name="*", patternType="Prefix"), "only with patternType Literal"),
+        ({"quotas": {"producerByteRate": 0}}, "spec.quotas.producerByteRate"),
+    ],
+)
+def test_a_user_is_refused(namespace, spec, words):
+    with pytest.raises(CommandError, match=re.escape(words)):
+        namespace.apply(User(Cluster(namespace, "demo"), "a").manifest(**spec), "--dry-run=server")
 
 
 def test_every_field_has_a_default(namespace):

@@ -11,12 +11,12 @@
   resources: [kafkaclusters/finalizers]
   verbs: [update]
 - apiGroups: [taffrail.io]
-  resources: [kafkatopics]
+  resources: [kafkatopics, kafkausers]
   verbs: [list, watch]
 - apiGroups: [taffrail.io]
-  resources: [kafkatopics/status]
+  resources: [kafkatopics/status, kafkausers/status]
   verbs: [patch]
-# The operator writes settings and topics into the metadata. It must also hold every right that it grants to brokers.
+# The operator writes settings, topics and users into the metadata. It must also hold every right that it grants to brokers.
 - apiGroups: [taffrail.io]
   resources: [kafkametadata]
   verbs: [get, list, watch, create, update, delete]
@@ -39,10 +39,10 @@
 - apiGroups: [networking.k8s.io]
   resources: [networkpolicies]
   verbs: [get, list, watch, create, patch, delete]
-# The peer Secret is created once and never changed.
+# By name only. It changes none but its own: the listeners' certificates, and users' passwords.
 - apiGroups: [""]
   resources: [secrets]
-  verbs: [get, create]
+  verbs: [get, create, patch]
 # Only a pod that serves nothing is deleted, and only a claim that never got a volume.
 - apiGroups: [""]
   resources: [pods, persistentvolumeclaims]

@@ -34,7 +34,7 @@ pub struct Manifest {
 
 impl Manifest {
     /// An object that outlives the KafkaCluster (rule 6).
-    fn retained(cluster: &Cluster, kind: Kind, name: String, mut body: Value) -> Self {
+    pub fn retained(cluster: &Cluster, kind: Kind, name: String, mut body: Value) -> Self {
         let resource = kind.resource();
         body["apiVersion"] = json!(resource.api_version);
         body["kind"] = json!(resource.kind);
@@ -69,7 +69,7 @@ pub struct Circumstances {
     pub files: BTreeMap<String, String>,
 }
 
-/// Everything but the peer Secret, in an order that gives the pods what they need before they exist.
+/// Everything but the Secrets, in an order that gives the pods what they need before they exist.
 pub fn manifests(cluster: &Cluster, applied: &Applied, circumstances: Circumstances) -> Vec<Manifest> {
     let Circumstances { brokers, budget, files } = circumstances;
     // The budget is first, so that it follows the gate even while another object is refused.

@@ -5,8 +5,8 @@ use crate::applied::{Applied, Settings};
 use crate::crd::PodSettings;
 use crate::kind::Kind;
 use crate::names::{
-    APPLIED_ANNOTATION, CLAIM_TEMPLATE, CLUSTER_LABEL, CONTAINER, Cluster, METRICS_PORT, PEER_PORT,
-    REVISION_ANNOTATION, properties_key,
+    APPLIED_ANNOTATION, CERTIFICATES_DIRECTORY, CLAIM_TEMPLATE, CLUSTER_LABEL, CONTAINER, Cluster, METRICS_PORT,
+    PEER_PORT, REVISION_ANNOTATION, properties_key,
 };
 
 const NON_ROOT_ID: u32 = 65532;
@@ -43,6 +43,14 @@ fn pod_template(cluster: &Cluster, applied: &Applied) -> Value {
     let mut annotations = std::mem::take(&mut pod.annotations);
     annotations.insert(REVISION_ANNOTATION.to_owned(), applied.revision.clone());
 
+    let secret = |name, secret| json!({"name": name, "secret": {"secretName": secret, "defaultMode": 0o440}});
+    let settings_file = json!({"key": properties_key(&applied.revision), "path": "broker.properties"});
+    let mut volumes = vec![
+        json!({"name": "config", "configMap": {"name": cluster.config_map(), "items": [settings_file]}}),
+        secret("peer", cluster.peer_secret()),
+    ];
+    volumes.extend(applied.settings.has_tls().then(|| secret("tls", cluster.certificates_secret())));
+
     let mut spec = json!({
         "serviceAccountName": cluster.account(),
         // Otherwise a Service called `taffrail` would set TAFFRAIL_* variables in the broker.
@@ -58,16 +66,7 @@ fn pod_template(cluster: &Cluster, applied: &Applied) -> Value {
             "seccompProfile": {"type": "RuntimeDefault"},
         },
         "containers": [container(cluster, &applied.settings)],
-        "volumes": [
-            {
-                "name": "config",
-                "configMap": {
-                    "name": cluster.config_map(),
-                    "items": [{"key": properties_key(&applied.revision), "path": "broker.properties"}],
-                },
-            },
-            {"name": "peer", "secret": {"secretName": cluster.peer_secret(), "defaultMode": 0o440}},
-        ],
+        "volumes": volumes,
     });
     overlay(&mut spec, &pod);
     spread(&mut spec, cluster, &applied.settings);
@@ -120,6 +119,13 @@ fn container(cluster: &Cluster, settings: &Settings) -> Value {
             json!({"name": "SITES_CONFIG_MAP", "value": cluster.config_map()}),
         ]);
     }
+    let read_only = |name, path| json!({"name": name, "mountPath": path, "readOnly": true});
+    let mut mounts = vec![
+        json!({"name": CLAIM_TEMPLATE, "mountPath": "/var/lib/taffrail"}),
+        read_only("config", "/etc/taffrail"),
+        read_only("peer", "/etc/taffrail-peer"),
+    ];
+    mounts.extend(settings.has_tls().then(|| read_only("tls", CERTIFICATES_DIRECTORY)));
     json!({
         "name": CONTAINER,
         "image": settings.image,
@@ -134,11 +140,7 @@ fn container(cluster: &Cluster, settings: &Settings) -> Value {
         "env": env,
         "ports": ports,
         "resources": settings.resources,
-        "volumeMounts": [
-            {"name": CLAIM_TEMPLATE, "mountPath": "/var/lib/taffrail"},
-            {"name": "config", "mountPath": "/etc/taffrail", "readOnly": true},
-            {"name": "peer", "mountPath": "/etc/taffrail-peer", "readOnly": true},
-        ],
+        "volumeMounts": mounts,
         // /healthz answers during a long recovery too, so no startup probe is needed.
         "livenessProbe": {
             "httpGet": {"path": "/healthz", "port": "metrics"},

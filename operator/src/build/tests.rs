@@ -183,3 +183,44 @@ fn a_policy_is_made_only_on_request_and_closes_the_peer_port() {
     ]);
     assert_eq!(json!(rules), expected);
 }
+
+fn properties(spec: Value) -> String {
+    let config_map = built(&spec).into_iter().find(|manifest| manifest.kind == Kind::ConfigMap).unwrap();
+    config_map.body["data"][crate::names::properties_key(&applied(&spec).revision)].as_str().unwrap().to_owned()
+}
+
+#[test]
+fn each_listener_gets_its_protocol_and_its_files() {
+    let mutual = json!({"type": "TLS", "clientCASecretRef": {"name": "clients"}});
+    let text = properties(json!({
+        "authorization": {"type": "ACL", "superUsers": ["User:admin", "User:CN=ops,O=shop"]},
+        "listeners": [
+            {"name": "a", "port": 2001},
+            {"name": "b", "port": 2002, "authentication": {"type": "SCRAM-SHA-256"}},
+            {"name": "c", "port": 2003, "tls": {}, "authentication": {"type": "PLAIN"}},
+            {"name": "d", "port": 2004, "tls": {}, "authentication": mutual},
+        ],
+    }));
+    let expected = [
+        "listener.security.protocol.map=a:PLAINTEXT,b:SASL_PLAINTEXT,c:SASL_SSL,d:SSL",
+        "listener.name.b.sasl.enabled.mechanisms=SCRAM-SHA-256",
+        "listener.name.c.ssl.keystore.location=/etc/taffrail-tls/c.pem",
+        "listener.name.c.sasl.enabled.mechanisms=PLAIN",
+        "listener.name.d.ssl.keystore.location=/etc/taffrail-tls/d.pem",
+        "listener.name.d.ssl.client.auth=required",
+        "listener.name.d.ssl.truststore.location=/etc/taffrail-tls/d.clients.pem",
+        "authorizer.class.name=org.apache.kafka.metadata.authorizer.StandardAuthorizer",
+        "super.users=User:admin;User:CN=ops,O=shop",
+    ];
+    assert_eq!(Vec::from_iter(text.lines().skip(2)), expected);
+    assert!(properties(json!({"listeners": [{"name": "ssl", "port": 2001}]})).ends_with("map=ssl:PLAINTEXT\n"));
+}
+
+/// The digest is of what the operator wrote before it knew of TLS, logins and ACLs.
+#[test]
+fn a_cluster_with_no_security_keeps_its_objects_to_the_byte() {
+    use sha2::{Digest, Sha256};
+    let text: String = all().iter().map(|manifest| manifest.body.to_string()).collect();
+    let digest: String = Sha256::digest(text)[..8].iter().map(|byte| format!("{byte:02x}")).collect();
+    assert_eq!(digest, "68513316782e0061");
+}

@@ -6,7 +6,7 @@ use k8s_openapi::api::networking::v1::NetworkPolicyPeer;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::MAX_REPLICAS;
+use super::{Authentication, MAX_REPLICAS, SecretRef, Tls};
 
 /// A DNS name, or an IPv4 or IPv6 address.
 const HOST: &str = r"^([A-Za-z0-9]([-.A-Za-z0-9]*[A-Za-z0-9])?|[0-9A-Fa-f]*:[0-9A-Fa-f]*:[0-9A-Fa-f:.]*)$";
@@ -23,6 +23,10 @@ const HOST: &str = r"^([A-Za-z0-9]([-.A-Za-z0-9]*[A-Za-z0-9])?|[0-9A-Fa-f]*:[0-9
         "rule": "self.type == 'LoadBalancer' || !has(self.service) || !has(self.service.loadBalancerClass)",
         "message": "service.loadBalancerClass needs type LoadBalancer: remove it, or change the type",
     },
+    {
+        "rule": "has(self.tls) || !has(self.authentication) || self.authentication.type.startsWith('SCRAM')",
+        "message": "authentication by PLAIN or TLS needs an encrypted listener: add tls",
+    },
 ]))]
 pub struct Listener {
     /// At most 11 lower-case letters, digits and single hyphens.
@@ -35,9 +39,15 @@ pub struct Listener {
     }]))]
     pub port: u16,
     /// Internal is for clients inside Kubernetes. NodePort and LoadBalancer add a Service of that type for each broker,
-    /// and one for bootstrapping. All are plaintext.
+    /// and one for bootstrapping.
     #[serde(rename = "type", default)]
     pub type_: ListenerType,
+    /// Encrypts the listener. A renewed or different certificate is loaded with no restart. Default: plaintext.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tls: Option<Tls>,
+    /// How clients prove who they are. Default: they do not, and are User:ANONYMOUS.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub authentication: Option<Authentication>,
     /// Who may connect, as in a NetworkPolicy. Default: anybody. Once any listener has this, a NetworkPolicy also
     /// closes the replication port to all but the brokers.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -61,6 +71,22 @@ pub struct Listener {
 impl Listener {
     pub fn is_external(&self) -> bool {
         self.type_ != ListenerType::Internal
+    }
+
+    pub fn uses_own_ca(&self) -> bool {
+        self.tls.is_some() && self.supplied_certificate().is_none()
+    }
+
+    pub fn supplied_certificate(&self) -> Option<&SecretRef> {
+        self.tls.as_ref()?.secret_ref.as_ref()
+    }
+
+    pub fn client_ca(&self) -> Option<&SecretRef> {
+        self.authentication.as_ref()?.client_ca_secret_ref.as_ref()
+    }
+
+    pub fn secrets(&self) -> impl Iterator<Item = &SecretRef> {
+        self.supplied_certificate().into_iter().chain(self.client_ca())
     }
 
     pub fn broker(&self, id: u32) -> BrokerSettings {

@@ -3,11 +3,13 @@
 mod listener;
 mod manifests;
 mod quantity;
+mod security;
 mod spec;
 mod status;
 
 pub use listener::*;
 pub use manifests::manifests;
 pub use quantity::Quantity;
+pub use security::*;
 pub use spec::*;
 pub use status::*;

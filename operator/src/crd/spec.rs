@@ -12,12 +12,13 @@ use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::{KafkaClusterStatus, Listener, Quantity};
+use super::{Authorization, KafkaClusterStatus, Listener, Quantity};
 
 pub const MAX_REPLICAS: u32 = 100;
 
-/// The cluster that is wanted. A change of image, resources, pod, rack, the listeners' names or ports, or a setting
-/// that brokers read at start, restarts them one at a time. So does a new value of the annotation taffrail.io/restart.
+/// The cluster that is wanted. A change of image, resources, pod, rack, authorization, the listeners' names, ports or
+/// protocols, or a setting that brokers read at start, restarts them one at a time. So does a new value of the
+/// annotation taffrail.io/restart.
 #[derive(Clone, Debug, CustomResource, Deserialize, JsonSchema, Serialize)]
 #[kube(
     group = "taffrail.io",
@@ -112,6 +113,12 @@ pub struct KafkaClusterSpec {
     /// Settings for the brokers' pods.
     #[serde(default)]
     pub pod: PodSettings,
+    /// What clients may do. Default: everything, once they are in.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub authorization: Option<Authorization>,
+    /// The brokers' metrics.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub monitoring: Option<Monitoring>,
     /// The ports that clients connect to. The first gives status.bootstrapServers.
     #[serde(default = "default_listeners")]
     #[schemars(length(min = 1, max = 8), extend(
@@ -145,6 +152,20 @@ fn config_schema(_: &mut SchemaGenerator) -> Schema {
 pub enum Durability {
     Disk,
     Replicated,
+}
+
+#[derive(Clone, Debug, Deserialize, JsonSchema, Serialize)]
+pub struct Monitoring {
+    /// The finest series that brokers export. It changes with no restart. Default: Partition.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub detail: Option<Detail>,
+}
+
+#[derive(Clone, Copy, Debug, Deserialize, JsonSchema, Serialize)]
+pub enum Detail {
+    Partition,
+    Topic,
+    Broker,
 }
 
 #[derive(Clone, Copy, Debug, Default, Deserialize, JsonSchema, PartialEq, Serialize)]
@@ -198,7 +219,7 @@ fn default_size() -> Quantity {
     Quantity::parse("10Gi").expect("a literal")
 }
 
-fn size_schema(_: &mut SchemaGenerator) -> Schema {
+pub(crate) fn size_schema(_: &mut SchemaGenerator) -> Schema {
     json_schema!({
         "x-kubernetes-int-or-string": true,
         "maxLength": 32,

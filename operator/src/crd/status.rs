@@ -2,7 +2,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::Storage;
+use super::{SecretRef, Storage};
 
 /// What the operator last saw.
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema, PartialEq, Serialize)]
@@ -60,4 +60,7 @@ pub struct ListenerStatus {
     pub name: String,
     /// The value for a client's bootstrap.servers.
     pub bootstrap_servers: String,
+    /// The Secret whose ca.crt clients should trust. Absent without tls, and for a supplied Secret that has no ca.crt.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub ca_secret_ref: Option<SecretRef>,
 }

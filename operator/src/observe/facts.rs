@@ -13,10 +13,12 @@ use crate::build::Budget;
 use crate::crd::{KafkaClusterStatus, Quantity, Storage};
 use crate::kind::Kind;
 use crate::names::Cluster;
+use crate::secrets::Files;
 
 #[derive(Clone, Debug)]
 pub struct Observed {
     pub cluster: Cluster,
+    pub now: Timestamp,
     pub generation: Option<i64>,
     /// Not parsed yet, so that a malformed spec still gets a status, and its running brokers their upkeep.
     pub spec: Value,
@@ -29,6 +31,8 @@ pub struct Observed {
     pub stateful_set_record: Option<Result<Applied, String>>,
     pub config_map_record: Option<Result<Applied, String>>,
     pub config_files: BTreeMap<String, String>,
+    /// Ours, and those that the spec or the record names.
+    pub secrets: BTreeMap<String, Files>,
     /// Our pods and claims, by broker id.
     pub pods: BTreeMap<u32, BrokerPod>,
     pub claims: BTreeMap<u32, Claim>,
@@ -99,6 +103,8 @@ pub struct BrokerPod {
     pub founders: Option<u32>,
     pub node: Option<String>,
     pub host_ip: Option<String>,
+    /// The value of the certificates annotation.
+    pub certificates: Option<String>,
 }
 
 /// Why a pod will not become ready by just waiting.

@@ -15,8 +15,8 @@ use crate::build::Budget;
 use crate::crd::{Quantity, Storage};
 use crate::kind::Kind;
 use crate::names::{
-    APPLIED_ANNOTATION, CLUSTER_LABEL, CONTAINER, Cluster, LISTENER_LABEL, MANAGED_BY_LABEL, OPERATOR,
-    REPLACE_ANNOTATION, REVISION_ANNOTATION,
+    APPLIED_ANNOTATION, CERTIFICATES_ANNOTATION, CLUSTER_LABEL, CONTAINER, Cluster, LISTENER_LABEL, MANAGED_BY_LABEL,
+    OPERATOR, REPLACE_ANNOTATION, REVISION_ANNOTATION,
 };
 
 /// `owner_uid` is what should control the object: the StatefulSet for a pod, else the KafkaCluster.
@@ -69,6 +69,7 @@ pub fn pod(object: &DynamicObject) -> BrokerPod {
         stopping,
         founders: arguments.find(|word| *word == "--brokers").and_then(|_| arguments.next()?.as_str()?.parse().ok()),
         node: text(&object.data["spec"]["nodeName"]),
+        certificates: object.annotations().get(CERTIFICATES_ANNOTATION).cloned(),
         host_ip: status.host_ip.clone(),
         revision: object.annotations().get(REVISION_ANNOTATION).cloned().unwrap_or_default(),
         ready: passes && !stopping,

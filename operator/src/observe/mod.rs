@@ -9,6 +9,7 @@ use std::sync::Arc;
 
 pub use facts::*;
 use k8s_openapi::api::core::v1::{self, Event, PersistentVolume};
+use k8s_openapi::jiff::Timestamp;
 use kube::api::{ApiResource, DynamicObject, ListParams};
 use kube::{Api, Client, ResourceExt};
 use serde::Deserialize;
@@ -21,6 +22,7 @@ use crate::head;
 use crate::kind::Kind;
 use crate::lean::LeanObject;
 use crate::names::{Cluster, RESTART_ANNOTATION};
+use crate::secrets::{self, Files};
 
 /// The kinds of which a cluster has one for each broker. The others are read by name.
 const LISTED: [Kind; 4] = [Kind::Service, Kind::Lease, Kind::Pod, Kind::PersistentVolumeClaim];
@@ -52,8 +54,11 @@ pub async fn observe(client: &Client, namespace: &str, name: &str) -> Result<Opt
     for (kind, name) in cluster.objects(replicas(&spec).max(running), &listeners) {
         reader.get(kind, &name).await?;
     }
+    reader.get_secrets(&listeners).await?;
 
     let mut observed = Observed {
+        now: Timestamp::now(),
+        secrets: BTreeMap::new(),
         generation: resource.metadata.generation,
         status: KafkaClusterStatus::deserialize(&resource.data["status"]).ok(),
         spec,
@@ -143,6 +148,7 @@ fn add(observed: &mut Observed, kind: Kind, name: String, object: &DynamicObject
             observed.config_map_record = Some(interpret::record(object));
             observed.config_files = interpret::config_files(object);
         }
+        (_, Kind::Secret, _) => drop(observed.secrets.insert(name.clone(), Files::of(object))),
         (Origin::Ours, Kind::PodDisruptionBudget, _) => observed.budget = Some(interpret::budget(cluster, object)),
         (Origin::Ours, Kind::Service, _) => {
             observed.services.extend(interpret::external_service(object).map(|service| (name.clone(), service)));
@@ -181,6 +187,24 @@ impl Reader<'_> {
         for mut object in call(format!("list {kind}s"), api.list(&labelled)).await? {
             object.metadata.managed_fields = None;
             self.objects.insert((kind, object.name_any()), Some(object));
+        }
+        Ok(())
+    }
+
+    /// Also those of the records, which stay in force while the spec is refused.
+    async fn get_secrets(&mut self, wanted: &[Listener]) -> Result<(), ApiError> {
+        let cluster = self.cluster;
+        let holders = [(Kind::StatefulSet, cluster.name.clone()), (Kind::ConfigMap, cluster.config_map())];
+        let records = holders.iter().filter_map(|key| interpret::record(self.objects.get(key)?.as_ref()?).ok());
+        let listeners: Vec<_> = records.flat_map(|record| record.settings.listeners).chain(wanted.to_vec()).collect();
+        let ours = cluster.objects(0, &listeners).into_iter().filter(|(kind, _)| *kind == Kind::Secret);
+        let theirs = listeners.iter().flat_map(Listener::secrets).map(|secret| secret.name.clone());
+        // The pods' own is emptied once no listener needs it.
+        let names: Vec<_> = ours.map(|(_, name)| name).chain(theirs).chain([cluster.certificates_secret()]).collect();
+        for name in names {
+            if secrets::check_name(&name).is_ok() {
+                self.get(Kind::Secret, &name).await?;
+            }
         }
         Ok(())
     }

@@ -4,6 +4,7 @@
 //! and [`layout`] what becomes of brokers and replicas, and [`report`] says how things stand. A plan is safe to abandon
 //! after any step: the next one starts from what it finds.
 
+mod certificates;
 mod disruption;
 mod layout;
 mod report;
@@ -14,6 +15,7 @@ mod target;
 #[cfg(test)]
 mod tests;
 
+pub use certificates::{Renewal, ca_secret};
 pub use report::Report;
 pub use sites::bootstrap_servers;
 
@@ -42,6 +44,13 @@ pub enum Step {
     /// Makes our fields of an object what the manifest says.
     Apply(Manifest),
     CreatePeerSecret,
+    /// Writes those of the listeners' Secrets that differ.
+    Certify(Renewal),
+    /// Annotates a pod with the resourceVersion of its certificates.
+    Remind {
+        pod: String,
+        version: String,
+    },
     /// Deletes the object, unless it has changed since it was observed.
     Delete {
         kind: Kind,
@@ -164,5 +173,9 @@ fn operate(observed: &Observed, applied: &mut Applied) -> (Vec<Step>, Work, Opti
     let (first, last): (Vec<_>, Vec<_>) = steps::prune(observed, applied).into_iter().partition(is_external);
     steps.extend(first.into_iter().chain(objects).chain(declaration).chain(after).chain(moves.steps));
     steps.extend(raise.ok().flatten().into_iter().chain(last));
+    // A pod that is about to go needs none, and certificates that are about to change get theirs in the next pass.
+    if !steps.iter().any(|step| matches!(step, Step::Certify(_) | Step::Delete { kind: Kind::Pod, .. })) {
+        steps.extend(certificates::reminders(observed, applied));
+    }
     (steps, work, None)
 }

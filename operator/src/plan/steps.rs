@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use taffrail_metadata::{BrokerId, Site};
 
 use super::sites::Sites;
-use super::{Finding, Obstacle, Removal, Step};
+use super::{Finding, Obstacle, Removal, Step, certificates};
 use crate::applied::{Applied, Phase};
 use crate::build::{self, Budget, Circumstances};
 use crate::crd::MAX_REPLICAS;
@@ -46,6 +46,12 @@ pub(super) fn toward(
             && observed.find(Kind::Lease, &manifest.name).is_some_and(|lease| lease.has_owner);
         (!settled).then_some(Step::Apply(manifest))
     }));
+    if let Some(renewal) = certificates::renewal(observed, applied, sites) {
+        // Only the budget is more pressing. No pod may need a certificate, or be given an address, before it is there.
+        let is_budget =
+            |step: &Step| matches!(step, Step::Apply(manifest) if manifest.kind == Kind::PodDisruptionBudget);
+        steps.insert(steps.iter().position(is_budget).map_or(0, |budget| budget + 1), Step::Certify(renewal));
+    }
 
     // A claim template cannot change. The next StatefulSet is built from the ConfigMap's record, and adopts the pods.
     if matches!(&observed.stateful_set_record, Some(Ok(record)) if record.settings.storage != applied.settings.storage)

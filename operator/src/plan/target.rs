@@ -2,7 +2,7 @@
 
 use taffrail_metadata::{Image, proposals};
 
-use super::{Finding, Obstacle, Step, storage};
+use super::{Finding, Obstacle, Step, certificates, storage};
 use crate::applied::{Applied, Phase, Settings};
 use crate::build::{self, Manifest};
 use crate::crd::Mode;
@@ -36,6 +36,9 @@ pub(super) fn choose(observed: &Observed, default_image: &str) -> Target {
         Ok(wanted) => wanted,
         Err(fault) => return refuse(current, Finding::new("InvalidSpec", fault)),
     };
+    if let Err(finding) = certificates::check(observed, &wanted) {
+        return refuse(current, finding);
+    }
     if let Some(refusal) = &observed.spec_refusal {
         return refuse(current, Finding::new("ApplyFailed", format!("The spec is not applied: {refusal}")));
     }

@@ -5,26 +5,10 @@ use taffrail_metadata::proposals::{self, Layout};
 use taffrail_metadata::{Image, Partition, Reason, Record, Refusal, Topic, TopicId};
 
 use super::claim::Wanted;
+use crate::claims::Obstacle;
 
 /// Kafka's reassignment tool sets and clears these by itself, and here they have no effect.
 const TOOL_CONFIGS: [&str; 2] = ["follower.replication.throttled.replicas", "leader.replication.throttled.replicas"];
-
-/// Why a topic is not as its spec says.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Obstacle {
-    pub reason: &'static str,
-    pub message: String,
-}
-
-impl Obstacle {
-    pub fn new(reason: &'static str, message: impl Into<String>) -> Self {
-        Self { reason, message: message.into() }
-    }
-
-    pub fn invalid(message: impl Into<String>) -> Self {
-        Self::new("InvalidSpec", message)
-    }
-}
 
 impl From<Refusal> for Obstacle {
     fn from(refusal: Refusal) -> Self {

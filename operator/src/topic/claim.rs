@@ -1,30 +1,19 @@
-//! One KafkaTopic, checked once as it arrives.
+//! From a KafkaTopic's spec to what it wants, or to a sentence that names the field at fault.
 
-use k8s_openapi::jiff::Timestamp;
+use kube::api::ApiResource;
 use serde::Deserialize;
 use serde_json::Value;
 use taffrail_metadata::config::{Configs, find_topic_setting};
 use taffrail_metadata::{check_topic_name, is_internal_topic};
 
-use super::crd::{DeletionPolicy, KafkaTopicSpec, KafkaTopicStatus};
-use crate::lean::LeanObject;
+use super::crd::{DeletionPolicy, KafkaTopic, KafkaTopicSpec, KafkaTopicStatus};
+use crate::claims::{self, Claimant, parse_spec};
 
-/// A resource's claim on a topic.
 #[derive(Clone, Debug)]
-pub struct Claim {
-    pub name: String,
-    pub uid: String,
-    pub resource_version: String,
-    pub generation: Option<i64>,
-    pub created: Timestamp,
-    /// These three are read even from a spec that is at fault elsewhere.
-    pub cluster: String,
-    pub topic: String,
-    pub deletion_policy: DeletionPolicy,
-    /// The error names the field.
-    pub wanted: Result<Wanted, String>,
-    pub status: KafkaTopicStatus,
-}
+pub struct Topics;
+
+pub type Claim = claims::Claim<Topics>;
+pub type Order = claims::Order<Topics>;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Wanted {
@@ -34,31 +23,34 @@ pub struct Wanted {
     pub configs: Configs,
 }
 
-impl From<LeanObject> for Claim {
-    fn from(LeanObject { metadata, spec, status }: LeanObject) -> Self {
-        let name = metadata.name.unwrap_or_default();
-        let topic = spec["topicName"].as_str().unwrap_or(&name).to_owned();
-        Self {
-            uid: metadata.uid.unwrap_or_default(),
-            resource_version: metadata.resource_version.unwrap_or_default(),
-            generation: metadata.generation,
-            created: metadata.creation_timestamp.map(|time| time.0).unwrap_or_default(),
-            cluster: spec["clusterRef"]["name"].as_str().unwrap_or_default().to_owned(),
-            deletion_policy: DeletionPolicy::deserialize(&spec["deletionPolicy"]).unwrap_or_default(),
-            wanted: wanted(&spec, &topic),
-            status: KafkaTopicStatus::deserialize(&status).unwrap_or_default(),
-            name,
-            topic,
-        }
+impl Claimant for Topics {
+    const NOUN: &str = "topic";
+    const SAME: &str = "SameTopic";
+    type Wanted = Wanted;
+    type Status = KafkaTopicStatus;
+
+    fn resource() -> ApiResource {
+        ApiResource::erase::<KafkaTopic>(&())
+    }
+
+    fn subject(name: &str, spec: &Value) -> String {
+        spec["topicName"].as_str().unwrap_or(name).to_owned()
+    }
+
+    fn wanted(spec: &Value, topic: &str) -> Result<Wanted, String> {
+        check(parse_spec(spec)?, topic)
+    }
+
+    fn holds(claim: &Claim) -> bool {
+        claim.status.topic_id.is_some()
+    }
+
+    fn orders_deletion(spec: &Value) -> bool {
+        DeletionPolicy::deserialize(&spec["deletionPolicy"]).unwrap_or_default() == DeletionPolicy::Delete
     }
 }
 
-/// It repeats some of the API server's checks, since the installed definition may be older than the operator.
-fn wanted(spec: &Value, topic: &str) -> Result<Wanted, String> {
-    let spec: KafkaTopicSpec = serde_path_to_error::deserialize(spec).map_err(|error| {
-        let field = format!("spec.{}", error.path());
-        format!("{}: {}", field.trim_end_matches('.'), error.inner())
-    })?;
+fn check(spec: KafkaTopicSpec, topic: &str) -> Result<Wanted, String> {
     check_topic_name(topic).map_err(|refusal| format!("spec.topicName: {refusal}"))?;
     if is_internal_topic(topic) {
         return Err(format!("spec.topicName: {topic} is the brokers' own"));

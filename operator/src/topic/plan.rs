@@ -6,16 +6,15 @@ use std::sync::Arc;
 
 use taffrail_metadata::{Image, Record, Topic, TopicId, proposals, uuid_text};
 
-use super::change::{self, Change, Obstacle};
-use super::claim::Claim;
-use super::inventory::Order;
+use super::change::{self, Change};
+use super::claim::{Claim, Order};
+use crate::claims::{Obstacle, Progress, Rank, ranks};
 
 /// Planning shares a thread with the operator's Lease, and the brokers wait behind a large swap. The rest is left for
 /// the next plan. A topic is never split, however large.
 const MAX_TOPICS_PER_SWAP: usize = 250;
 const MAX_BYTES_PER_SWAP: usize = 128 * 1024;
 const BYTES_PER_PARTITION: usize = 16;
-const MAX_NAMED_RIVALS: usize = 5;
 
 #[derive(Debug, Default)]
 pub struct Plan {
@@ -46,14 +45,6 @@ pub struct Standing {
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub enum Progress {
-    AsWanted,
-    /// What this plan's records do for it. Empty if they had no room for it.
-    Changing(Vec<String>),
-    Held(Obstacle),
-}
-
-#[derive(Clone, Debug, PartialEq)]
 pub struct Facts {
     /// `None` until the topic is adopted.
     pub id: Option<String>,
@@ -67,12 +58,12 @@ pub fn plan(image: &Image, claims: &[Arc<Claim>], orders: &[Order], mut new_id: 
         claims.iter().filter_map(|claim| Some((claim.status.topic_id.as_deref()?, claim.name.as_str()))).collect();
     let fates: Vec<_> = orders.iter().map(|order| carry_out(&mut swap, order, &holders)).collect();
     let waiting = orders.iter().zip(&fates).filter(|(_, fate)| **fate == Fate::Waiting);
-    let doomed: BTreeSet<_> = waiting.map(|(order, _)| order.claim.topic.as_str()).collect();
+    let doomed: BTreeSet<_> = waiting.map(|(order, _)| order.claim.subject.as_str()).collect();
 
     let standings = claims.iter().zip(ranks(claims)).map(|(claim, Rank { owner, conflict })| {
         let (progress, facts) = match &conflict {
             Some(message) if !owner => (Progress::Held(Obstacle::new("Conflict", message)), None),
-            _ if doomed.contains(claim.topic.as_str()) => (Progress::Changing(Vec::new()), None),
+            _ if doomed.contains(claim.subject.as_str()) => (Progress::Changing(Vec::new()), None),
             _ => serve(&mut swap, claim, &mut new_id),
         };
         Standing { progress, facts, conflict }
@@ -82,12 +73,9 @@ pub fn plan(image: &Image, claims: &[Arc<Claim>], orders: &[Order], mut new_id: 
 
 /// With no image to go by, status keeps what it last said of the topic, and nothing is deleted.
 pub fn plan_without_image(obstacle: &Obstacle, claims: &[Arc<Claim>], orders: &[Order]) -> Plan {
-    let standings = claims.iter().zip(ranks(claims)).map(|(claim, Rank { owner, conflict })| {
-        let obstacle = match (&conflict, &claim.wanted) {
-            (Some(message), _) if !owner => Obstacle::new("Conflict", message),
-            (_, Err(fault)) => Obstacle::invalid(fault),
-            _ => obstacle.clone(),
-        };
+    let standings = claims.iter().zip(ranks(claims)).map(|(claim, rank)| {
+        let obstacle = rank.obstacle(claim).unwrap_or_else(|| obstacle.clone());
+        let Rank { owner, conflict } = rank;
         let last = &claim.status;
         let facts = last.partitions.zip(last.replication_factor).filter(|_| owner);
         let facts = facts.map(|(partitions, replication_factor)| Facts {
@@ -108,9 +96,7 @@ impl Plan {
         for fate in self.fates.iter_mut().filter(|fate| matches!(fate, Fate::Deleted | Fate::Waiting)) {
             *fate = Fate::Kept(obstacle.message.clone());
         }
-        for standing in self.standings.iter_mut().filter(|each| matches!(each.progress, Progress::Changing(_))) {
-            standing.progress = Progress::Held(obstacle.clone());
-        }
+        self.standings.iter_mut().for_each(|standing| standing.progress.hold_back(obstacle));
         self
     }
 }
@@ -151,7 +137,7 @@ fn rough_bytes(record: &Record) -> usize {
 
 /// Rule 6: by the id that the resource held, so never a later topic of the same name.
 fn carry_out(swap: &mut Swap, order: &Order, holders: &BTreeMap<&str, &str>) -> Fate {
-    let Some(topic) = swap.image.topic_named(&order.claim.topic) else { return Fate::AlreadyGone };
+    let Some(topic) = swap.image.topic_named(&order.claim.subject) else { return Fate::AlreadyGone };
     let id = uuid_text(topic.id);
     match &order.claim.status.topic_id {
         None => return Fate::Kept("this KafkaTopic had neither created nor adopted it".to_owned()),
@@ -173,13 +159,13 @@ fn carry_out(swap: &mut Swap, order: &Order, holders: &BTreeMap<&str, &str>) -> 
 }
 
 fn serve(swap: &mut Swap, claim: &Claim, new_id: &mut impl FnMut() -> TopicId) -> (Progress, Option<Facts>) {
-    let topic = swap.image.topic_named(&claim.topic).cloned();
+    let topic = swap.image.topic_named(&claim.subject).cloned();
     let id = topic.as_ref().map(|topic| uuid_text(topic.id));
     let is_held = id == claim.status.topic_id;
     let change = match (&claim.wanted, &topic) {
         (Err(fault), _) => Err(Obstacle::invalid(fault)),
         (Ok(_), None) if swap.is_full() => return (Progress::Changing(Vec::new()), None),
-        (Ok(wanted), None) => change::create(&swap.image, new_id(), &claim.topic, wanted),
+        (Ok(wanted), None) => change::create(&swap.image, new_id(), &claim.subject, wanted),
         (Ok(wanted), Some(topic)) if is_held => change::update(&swap.image, topic, wanted),
         (Ok(wanted), Some(topic)) => {
             change::check_adoption(&swap.image, topic, wanted).and_then(|()| change::update(&swap.image, topic, wanted))
@@ -213,34 +199,4 @@ fn moving(topic: &Topic, claim: &Claim) -> Option<Obstacle> {
     (done < total).then(|| {
         Obstacle::new("ChangingReplicationFactor", format!("{done} of {total} partitions have {factor} replicas"))
     })
-}
-
-struct Rank {
-    owner: bool,
-    conflict: Option<String>,
-}
-
-/// Of the claims on one topic, the owner is the one that holds it already, or else the oldest.
-fn ranks(claims: &[Arc<Claim>]) -> Vec<Rank> {
-    let mut by_topic: BTreeMap<&str, Vec<&Claim>> = BTreeMap::new();
-    for claim in claims {
-        by_topic.entry(&claim.topic).or_default().push(claim);
-    }
-    for rivals in by_topic.values_mut() {
-        rivals.sort_by_key(|claim| (claim.status.topic_id.is_none(), claim.created, &claim.name));
-    }
-    let rank = |claim: &Arc<Claim>| match &by_topic[claim.topic.as_str()][..] {
-        [] | [_] => Rank { owner: true, conflict: None },
-        [owner, others @ ..] if owner.name == claim.name => {
-            let names: Vec<_> = others.iter().take(MAX_NAMED_RIVALS).map(|other| other.name.as_str()).collect();
-            let message = format!("these KafkaTopics name the same topic, and have no effect: {}", names.join(", "));
-            Rank { owner: true, conflict: Some(message) }
-        }
-        [owner, ..] => {
-            let message =
-                format!("the topic {} belongs to the KafkaTopic {}: delete one of the two", claim.topic, owner.name);
-            Rank { owner: false, conflict: Some(message) }
-        }
-    };
-    claims.iter().map(rank).collect()
 }

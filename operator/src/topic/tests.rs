@@ -9,17 +9,16 @@ use taffrail_metadata::proposals::{self, Layout};
 use taffrail_metadata::{Endpoint, Image, Record, Registration, TopicId, Trust, uuid_text};
 use tokio::time::Instant;
 
-use super::change::Obstacle;
-use super::inventory::{ClusterKey, Inventory, ORDER_LIFETIME, Work};
 use super::plan::{Fate, Plan, plan, plan_without_image};
-use super::status;
+use super::{Topics, status};
+use crate::claims::{ClusterKey, Inventory, ORDER_LIFETIME, Obstacle, Work};
 use crate::lean::LeanObject;
 
 /// An image, an API server's worth of KafkaTopics, and an operator that watches them.
 struct World {
     image: Image,
     resources: BTreeMap<String, Value>,
-    inventory: Inventory,
+    inventory: Inventory<Topics>,
     now: Instant,
     counter: u64,
     swaps: usize,
@@ -86,7 +85,7 @@ impl World {
         self.inventory.record(Event::Delete(object(&gone)), self.now);
     }
 
-    fn work(&self) -> Work {
+    fn work(&self) -> Work<Topics> {
         self.inventory.work(&key()).unwrap_or(Work { claims: Vec::new(), orders: Vec::new(), changed: Arc::default() })
     }
 
@@ -453,7 +452,7 @@ fn many_topics_take_few_swaps_and_spread_their_leaders() {
 fn half_a_list_is_not_acted_on() {
     let mut world = World::new();
     world.apply("t", json!({}));
-    let mut inventory = Inventory::default();
+    let mut inventory = Inventory::<Topics>::default();
     inventory.record(Event::Init, world.now);
     inventory.record(Event::InitApply(object(&world.resources["t"])), world.now);
     assert!(inventory.work(&key()).is_none());

@@ -11,7 +11,7 @@ const INTRODUCTION: &str = "\
 # Field reference
 
 `make generate` writes this page from the CRDs and the chart: edit those. [Kubernetes](kubernetes.md),
-[topics](topics.md) and [installing](installing.md) explain the tasks.
+[topics](topics.md), [users](users.md) and [installing](installing.md) explain the tasks.
 ";
 /// Users do not write it.
 const INTERNAL: &str = "KafkaMetadata";

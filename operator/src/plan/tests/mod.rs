@@ -1,3 +1,4 @@
+mod certificates;
 mod placement;
 mod rolling;
 mod scaling;
@@ -104,6 +105,8 @@ fn steps(plan: &Plan) -> String {
     let words = plan.steps.iter().filter_map(|step| match step {
         Step::Apply(manifest) => (manifest.kind == Kind::StatefulSet).then(|| "apply".to_owned()),
         Step::CreatePeerSecret => Some("secret".to_owned()),
+        Step::Certify(_) => Some("certify".to_owned()),
+        Step::Remind { pod, .. } => Some(format!("remind {pod}")),
         Step::Delete { kind, name, how: Removal::Plain, .. } => Some(format!("delete {kind} {name}")),
         Step::Delete { name, how, .. } => Some(format!("{how:?} {name}")),
         Step::GrowClaim { name, size } => Some(format!("grow {name} {size}")),
