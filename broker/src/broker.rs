@@ -34,7 +34,7 @@ pub struct Broker {
     pub memory: Arc<Memory>,
     pub vault: Vault,
     pub meters: parking_lot::Mutex<Meters>,
-    pub metrics: Metrics,
+    pub(crate) metrics: Metrics,
     /// Set while neither the store nor any peer can be heard (rule 12).
     pub isolated: watch::Sender<bool>,
     /// Wakes the connections that should finish their requests and close.

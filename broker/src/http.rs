@@ -47,9 +47,12 @@ async fn caught_up(State(started): State<Started>, has_caught_up: Arc<AtomicBool
 }
 
 async fn metrics(State(started): State<Started>) -> impl IntoResponse {
-    let text = started.get().map(|broker| broker.metrics.render(broker.me.id, &broker.hosted())).transpose();
+    let text = match started.get() {
+        Some(broker) => crate::metrics::render(broker.clone()).await,
+        None => Ok(String::new()),
+    };
     match text {
-        Ok(text) => Ok(([(CONTENT_TYPE, prometheus::TEXT_FORMAT)], text.unwrap_or_default())),
+        Ok(text) => Ok(([(CONTENT_TYPE, prometheus::TEXT_FORMAT)], text)),
         Err(error) => Err((StatusCode::INTERNAL_SERVER_ERROR, error.to_string())),
     }
 }

@@ -14,7 +14,7 @@ mod http;
 mod joining;
 pub mod launch;
 mod limits;
-mod metrics;
+pub mod metrics;
 mod net;
 mod node;
 mod peer;

@@ -22,7 +22,7 @@ use crate::auth::{Listener, add_users};
 use crate::broker::Broker;
 use crate::data_dir::DataDir;
 use crate::joining::join_cluster;
-use crate::metrics::Metrics;
+use crate::metrics::{self, Events, Metrics};
 use crate::peer::{self, Peers, Secret};
 use crate::replica::{EngineHandle, Input, partition_id};
 use crate::settings::Settings;
@@ -131,6 +131,7 @@ impl Node {
     /// Returns once the broker serves clients.
     pub async fn start(mut plan: Plan) -> Result<Self> {
         let listeners = Listener::load_all(&plan.client_ports.keys().collect::<Vec<_>>(), &plan.settings)?;
+        let listeners: Vec<_> = listeners.into_iter().map(Arc::new).collect();
         let (metadata, vault) = (join_cluster(&mut plan).await?, plan.secret.vault());
         if let Some(path) = plan.settings.given.get("sasl.users.file") {
             add_users(path.as_ref(), &vault, &metadata).await?;
@@ -148,10 +149,11 @@ impl Node {
         // A restarted controller finds its own name in the Lease, and takes it back at once.
         let elector = Elector::start_while(plan.store.clone(), LeaseName::Controller, holder, lease, is_fit);
 
+        let events = Events::new()?;
         let broker = Arc::new(Broker {
             me,
             data_path: plan.data.path().to_owned(),
-            engine: block_in_place(|| EngineHandle::start(me, volume, metadata.clone()))?,
+            engine: block_in_place(|| EngineHandle::start(me, volume, metadata.clone(), &events))?,
             metadata,
             peers: Peers::new(plan.secret)?,
             vault,
@@ -161,7 +163,7 @@ impl Node {
             groups: Default::default(),
             producer_ids: Default::default(),
             fetch_session_slots: Arc::new(Semaphore::new(plan.settings.fetch_session_slots)),
-            metrics: Metrics::new()?,
+            metrics: Metrics::new(events, keeper.renewals(), listeners.clone()),
             isolated: Default::default(),
             reconnect: Default::default(),
             settings: plan.settings,
@@ -177,10 +179,11 @@ impl Node {
         spawn(&mut background, peer::dial_peers(broker.clone()));
         spawn(&mut background, controller::run(broker.clone(), elector.clone(), watch_expiry(plan.store, lease)));
         spawn(&mut background, group::run(broker.clone()));
+        spawn(&mut background, metrics::run(broker.clone()));
         let stocked = broker.clone();
         spawn(&mut background, async move { stocked.producer_ids.keep_stocked(&stocked.metadata).await });
         for (listener, port) in listeners.into_iter().zip(plan.client_ports.into_values()) {
-            spawn(&mut clients, net::serve_clients(broker.clone(), listener.into(), port.socket));
+            spawn(&mut clients, net::serve_clients(broker.clone(), listener, port.socket));
         }
         let cluster = broker.metadata.image().cluster_id_text();
         tracing::info!(cluster, epoch = me.epoch, after_clean_shutdown = recovery.shutdown_token.is_some(), "started");

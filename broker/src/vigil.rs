@@ -36,12 +36,16 @@ pub async fn undo_false_fences(broker: Arc<Broker>) {
 }
 
 /// Rule 12. A broker without peers has nobody who could have replaced it, and keeps serving.
+pub fn is_isolated(broker: &Broker) -> bool {
+    let has_peers = broker.metadata.image().unfenced_brokers().any(|(id, _)| id != broker.me.id);
+    let silence = broker.peers.silence().min(broker.metadata.last_contact().elapsed());
+    has_peers && silence > broker.settings.lease
+}
+
 pub async fn watch_isolation(broker: Arc<Broker>) {
     loop {
         sleep(INTERVAL).await;
-        let has_peers = broker.metadata.image().unfenced_brokers().any(|(id, _)| id != broker.me.id);
-        let silence = broker.peers.silence().min(broker.metadata.last_contact().elapsed());
-        let isolated = has_peers && silence > broker.settings.lease;
+        let isolated = is_isolated(&broker);
         if broker.isolated.send_if_modified(|known| std::mem::replace(known, isolated) != isolated) {
             match isolated {
                 true => tracing::warn!("neither the store nor any peer answers; closing client connections"),

@@ -110,6 +110,7 @@ fn start(client: &Arc<Client>, frame: Bytes) -> io::Result<Pending> {
         let (mut response, files) = fetch(&call, request).await?;
         let throttle = call.charge(allowance.as_ref(), files.iter().map(|slice| slice.len).sum());
         response.throttle_time_ms = throttle.as_millis() as i32;
+        call.client.count_errors::<FetchRequest>(&response);
         Ok(encode::<FetchRequest>(call.header.correlation_id, call.version(), &response, files))
     };
     Ok(answer.boxed())
@@ -290,6 +291,7 @@ fn respond(call: &Call, subscription: &mut Subscription, found: Vec<Found>) -> (
         }
         if let Some(slice) = found.slice {
             data.records = Some(RecordSet::External { len: slice.len, token: files.len() });
+            found.unread.iter().for_each(|unread| unread.view.tally.count_fetch(slice.len));
             files.push(slice);
             // Clients take them in the order in which they began.
             found.aborted.sort_unstable_by_key(|aborted| aborted.first_offset);

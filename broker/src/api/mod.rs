@@ -30,6 +30,7 @@ mod describe_transactions;
 mod describe_user_scram_credentials;
 mod elect_leaders;
 mod end_txn;
+mod errors;
 mod fetch;
 mod fetch_session;
 mod find_coordinator;
@@ -71,12 +72,14 @@ use futures::FutureExt;
 use futures::future::BoxFuture;
 use taffrail_access::{Principal, Rights};
 use taffrail_log::Slice;
-use taffrail_protocol::{Part, Request, RequestHeader, decode_request, encode_response, messages as m};
+use taffrail_protocol::{ErrorCode, Part, Request, RequestHeader, decode_request, encode_response, messages as m};
 
+use self::errors::HasErrors;
 use self::guard::{Guard, Screened};
 pub use self::sasl::MAX_LOGIN_REQUEST_BYTES;
 use crate::auth::{Listener, Session, Turn};
 use crate::broker::Broker;
+use crate::metrics::Arrival;
 use crate::net::{Account, Chunk};
 
 /// Every API that this broker serves.
@@ -160,7 +163,7 @@ pub enum Next {
 ///
 /// The future first runs when all earlier requests of the connection are answered, so it sees what they did. Work
 /// that should overlap with theirs goes before the future, where it runs as the request arrives.
-trait Serve: Request {
+trait Serve: Request<Response: HasErrors> {
     const SERVED: RangeInclusive<i16> = Self::VERSIONS;
     /// Whether a later Produce on the connection must wait for the answer, because its outcome depends on it.
     const HOLDS_BACK_WRITES: bool = false;
@@ -228,6 +231,10 @@ impl Client {
         }))
     }
 
+    fn count_errors<R: Request<Response: HasErrors>>(&self, response: &R::Response) {
+        response.errors().into_iter().for_each(|error| self.broker.metrics.events.count_error(R::NAME, error));
+    }
+
     fn user_exists(&self, name: &str) -> bool {
         self.broker.metadata.image().access.credentials.contains_key(name)
     }
@@ -275,7 +282,11 @@ fn start_served<R: Serve>(client: &Arc<Client>, frame: Bytes) -> io::Result<Pend
     // What a handler keeps of a request must not pin the whole receive buffer.
     let (call, mut request) = Call::decode::<R>(client, Bytes::copy_from_slice(&frame))?;
     let (correlation_id, version) = (call.header.correlation_id, call.version());
-    let answer = move |response| Ok(encode::<R>(correlation_id, version, &response, Vec::new()));
+    let client = client.clone();
+    let answer = move |response| {
+        client.count_errors::<R>(&response);
+        Ok(encode::<R>(correlation_id, version, &response, Vec::new()))
+    };
     let mut amendment = None;
     if let Some(guard) = &call.guard {
         match request.screen(guard, &call) {
@@ -293,7 +304,8 @@ fn start_served<R: Serve>(client: &Arc<Client>, frame: Bytes) -> io::Result<Pend
     Ok(request.serve(call).map(finish).boxed())
 }
 
-pub async fn start(client: &Arc<Client>, frame: Bytes) -> io::Result<Started> {
+/// Sets `arrival` for a request that counts as one.
+pub async fn start(client: &Arc<Client>, frame: Bytes, arrival: &mut Option<Arrival>) -> io::Result<Started> {
     let turn = client.session.lock().turn(|user| client.user_exists(user));
     if turn == Turn::RawToken {
         return sasl::raw_token(client, frame).await;
@@ -302,7 +314,7 @@ pub async fn start(client: &Arc<Client>, frame: Bytes) -> io::Result<Started> {
     let Some((position, api)) = APIS.iter().enumerate().find(|(_, api)| api.key == key) else {
         return Err(bad_request(format!("the API with key {key} is not served")));
     };
-    client.broker.metrics.count_request(position);
+    *arrival = Some(client.broker.metrics.events.count_request(position));
     if let Turn::Login(reason) = turn
         && ![sasl::HANDSHAKE.key, sasl::AUTHENTICATE.key].contains(&key)
         && (key != m::api_versions::ApiVersionsRequest::KEY || !client.session.lock().is_stranger())
@@ -314,6 +326,7 @@ pub async fn start(client: &Arc<Client>, frame: Bytes) -> io::Result<Started> {
     if !api.versions.contains(&version) {
         return match key {
             m::api_versions::ApiVersionsRequest::KEY => {
+                client.broker.metrics.events.count_error(api.name, ErrorCode::UNSUPPORTED_VERSION);
                 Ok(Started { answer: api_versions::refuse(correlation_id), held_bytes, weight_bytes: 0, next })
             }
             _ => Err(bad_request(format!("version {version} of {} is not served", api.name))),

@@ -217,6 +217,7 @@ pub(super) async fn start(client: &Arc<Client>, frame: Bytes) -> io::Result<Star
     let outcomes = broker.engine.write(writes, claim, size_bytes, acks, request.timeout_ms.max(0) as u64).await;
     let answer = async move {
         fill_in(&mut response, &call, written, outcomes.await);
+        call.client.count_errors::<ProduceRequest>(&response);
         if request.acks != 0 {
             return Ok(encode::<ProduceRequest>(call.header.correlation_id, version, &response, Vec::new()));
         }

@@ -13,6 +13,7 @@ use taffrail_protocol::{ErrorCode, Request};
 use tokio::sync::Semaphore;
 
 use super::admin::Failure;
+use super::errors::HasErrors;
 use super::{Api, Call, Client, Next, Start, Started, bad_request, encode};
 use crate::auth::Framing;
 use crate::net::Chunk;
@@ -31,7 +32,8 @@ const fn api<R: Request>(start: Start) -> Api {
 }
 
 /// After a refusal, the connection ends.
-fn answer<R: Request>(call: &Call, response: &R::Response, refusal: Option<String>) -> Started {
+fn answer<R: Request<Response: HasErrors>>(call: &Call, response: &R::Response, refusal: Option<String>) -> Started {
+    call.client.count_errors::<R>(response);
     let chunks = encode::<R>(call.header.correlation_id, call.version(), response, Vec::new());
     let next = refusal.map_or(Next::Overlaps, |reason| Next::Close(io::Error::other(reason)));
     Started { answer: std::future::ready(Ok(chunks)).boxed(), held_bytes: 0, weight_bytes: 0, next }
@@ -103,7 +105,7 @@ async fn step(client: &Arc<Client>, token: &[u8]) -> io::Result<Result<Bytes, Re
         }
         Err(denial) => denial,
     };
-    client.broker.metrics.count_failed_login();
+    client.broker.metrics.events.failed_logins.inc();
     tokio::time::sleep(client.broker.settings.failed_login_delay).await;
     let message = format!("Authentication failed with {}: {denial}", mechanism.name());
     let logged = match denial {

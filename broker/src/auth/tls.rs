@@ -40,9 +40,18 @@ struct Shared {
 
 struct State {
     acceptor: TlsAcceptor,
+    expiry: Expiry,
     read_at: Instant,
     /// What was read last, good or bad.
     seen: Option<Pems>,
+}
+
+/// When the certificates in use stop working, in Unix time.
+#[derive(Clone, Copy)]
+pub struct Expiry {
+    pub server_s: Option<u64>,
+    /// The last, since an old CA stays in the file while its successor takes over.
+    pub client_ca_s: Option<u64>,
 }
 
 #[derive(PartialEq)]
@@ -66,7 +75,17 @@ fn certificates(pem: &str) -> Result<Vec<CertificateDer<'static>>> {
     Ok(found)
 }
 
+fn expiries_s(pem: &str) -> impl Iterator<Item = u64> {
+    let parsed = certificates(pem).into_iter().flatten().filter_map(|der| Certificate::from_der(&der).ok());
+    parsed.map(|certificate| certificate.tbs_certificate().validity().not_after.to_unix_duration().as_secs())
+}
+
 impl Pems {
+    fn expiry(&self) -> Expiry {
+        let client_ca_s = self.authorities.as_deref().and_then(|pem| expiries_s(pem).max());
+        Expiry { server_s: expiries_s(&self.chain).min(), client_ca_s }
+    }
+
     fn read(keystore: &Path, clients: &ClientCertificates) -> Result<Self> {
         let authorities = clients.truststore().map(|location| read_pem(location, "ca.crt")).transpose()?;
         Ok(Self { key: read_pem(keystore, "tls.key")?, chain: read_pem(keystore, "tls.crt")?, authorities })
@@ -109,8 +128,17 @@ impl ClientCertificates {
 impl ServerTls {
     pub(super) fn load(keystore: PathBuf, clients: ClientCertificates) -> Result<Self> {
         let pems = Pems::read(&keystore, &clients)?;
-        let state = State { acceptor: pems.acceptor(&keystore, &clients)?, read_at: Instant::now(), seen: Some(pems) };
+        let (acceptor, expiry) = (pems.acceptor(&keystore, &clients)?, pems.expiry());
+        let state = State { acceptor, expiry, read_at: Instant::now(), seen: Some(pems) };
         Ok(Self(Arc::new(Shared { keystore, clients, state: Mutex::new(state) })))
+    }
+
+    /// Of what the next client would get. Blocks while it reads the files.
+    pub fn expiry(&self) -> Expiry {
+        if self.0.is_reload_due() {
+            self.0.reload();
+        }
+        self.0.state.lock().expiry
     }
 
     /// The principal is the subject of the client's certificate, if it has shown one.
@@ -154,6 +182,7 @@ impl Shared {
             Ok(acceptor) => {
                 tracing::info!(keystore = ?self.keystore, "loaded new certificates");
                 state.acceptor = acceptor;
+                state.expiry = state.seen.as_ref().map_or(state.expiry, Pems::expiry);
             }
             Err(error) => tracing::warn!(error = format!("{error:#}"), "keeping the old certificates"),
         }

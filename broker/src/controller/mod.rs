@@ -23,7 +23,7 @@ pub async fn run(broker: Arc<Broker>, elector: Elector, expiry: ExpiryWatch) {
         let image = images.borrow_and_update().clone();
         controller.observe(&image, now_ms).into_iter().for_each(|returned| expiry.restart(returned));
         let is_controller = *leading.borrow_and_update();
-        broker.metrics.set_controller(is_controller);
+        broker.metrics.events.controller.set(is_controller.into());
         if is_controller {
             carry_out(&broker, &expiry, controller.duties(&expiry.expired(), now_ms)).await;
         }

@@ -12,7 +12,7 @@ use std::net::Ipv4Addr;
 use std::sync::Arc;
 
 use parking_lot::RwLock;
-use taffrail_group::{Call, Caller, Marked, Request, Response, partition_for};
+use taffrail_group::{Call, Caller, GroupSummary, Marked, Request, Response, partition_for};
 use taffrail_metadata::{BrokerId, Image, OFFSETS_TOPIC, PartitionId};
 use taffrail_protocol::ErrorCode;
 use tokio::sync::{Semaphore, oneshot};
@@ -35,6 +35,14 @@ pub struct Groups {
 impl Default for Groups {
     fn default() -> Self {
         Self { slots: RwLock::default(), loads: Semaphore::new(MAX_LOADS) }
+    }
+}
+
+impl Groups {
+    /// Those that `image` gives to this broker, as far as they are loaded.
+    pub fn summaries(&self, image: &Image, me: BrokerId) -> Vec<GroupSummary> {
+        let slots = led_partitions(image, me).filter_map(|id| self.slots.read().get(&id.index).cloned());
+        slots.flat_map(|slot| slot.summaries()).collect()
     }
 }
 

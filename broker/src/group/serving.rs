@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use taffrail_group::{Caller, Coordinator, Request, Response, Ticket};
+use taffrail_group::{Caller, Coordinator, GroupSummary, Request, Response, Ticket};
 use taffrail_metadata::Image;
 use taffrail_protocol::ErrorCode;
 use taffrail_protocol::batch::Batch;
@@ -68,6 +68,10 @@ impl Slot {
         if is_due_earlier || serving.coordinator.has_batch() {
             self.work.notify_one();
         }
+    }
+
+    pub fn summaries(&self) -> Vec<GroupSummary> {
+        self.serving.lock().as_ref().map(|serving| serving.coordinator.summaries()).unwrap_or_default()
     }
 
     /// Tells the coordinator what has happened since the last turn.

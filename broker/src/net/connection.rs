@@ -12,6 +12,7 @@ use tokio::time::{Instant, sleep, sleep_until, timeout};
 use super::memory::Held;
 use super::{Chunk, FrameReader, Lane, Stream, send};
 use crate::api::{self, Client, MAX_LOGIN_REQUEST_BYTES, Next, Pending};
+use crate::metrics::Arrival;
 
 /// Requests of one connection that have started and are not answered yet. Beyond these, we stop reading.
 const MAX_PIPELINED: usize = 256;
@@ -23,7 +24,7 @@ const MAX_CHUNKS_PER_SEND: usize = 64;
 /// have left a last commit behind; but a parked fetch must not keep a dead connection.
 const CLOSING_GRACE: Duration = Duration::from_secs(2);
 
-type Queued<'a> = (Pending, OwnedSemaphorePermit, Option<Held<'a>>);
+type Queued<'a> = (Pending, OwnedSemaphorePermit, Option<Held<'a>>, Option<Arrival>);
 
 /// Fails with the reason, if that is worth telling.
 pub(super) async fn serve(client: &Arc<Client>, stream: Stream) -> io::Result<()> {
@@ -96,7 +97,8 @@ async fn read_requests<'a>(
         if !frames.has_reservation() {
             client.account.await_room().await;
         }
-        let started = async { api::start(client, frame?).await }.await;
+        let mut arrival = None;
+        let started = async { api::start(client, frame?, &mut arrival).await }.await;
         frames.finish_frame();
         match started {
             Ok(started) => {
@@ -107,7 +109,7 @@ async fn read_requests<'a>(
                     started.held_bytes + started.weight_bytes
                 };
                 permit.merge(reserve(share).await.ok()?);
-                slot.send((started.answer, permit, Some(memory)));
+                slot.send((started.answer, permit, Some(memory), arrival));
                 match started.next {
                     Next::Close(reason) => return Some(reason),
                     Next::WaitsFor(throttle) => {
@@ -118,7 +120,7 @@ async fn read_requests<'a>(
                 }
             }
             Err(error) => {
-                slot.send((std::future::ready(Err(error)).boxed(), permit, None));
+                slot.send((std::future::ready(Err(error)).boxed(), permit, None, None));
                 return std::future::pending().await;
             }
         }
@@ -132,7 +134,7 @@ async fn write_answers(
     last_active: &parking_lot::Mutex<Instant>,
 ) -> io::Result<()> {
     let mut ready = Vec::new();
-    while let Some((mut pending, _permit, _memory)) = answers.recv().await {
+    while let Some((mut pending, _permit, _memory, arrival)) = answers.recv().await {
         let answer = match futures::poll!(&mut pending) {
             std::task::Poll::Ready(answer) => answer,
             std::task::Poll::Pending => {
@@ -140,6 +142,7 @@ async fn write_answers(
                 pending.await
             }
         };
+        arrival.into_iter().for_each(|arrival| client.broker.metrics.events.count_answer(arrival));
         let closing = answer.map(|chunks| ready.extend(chunks));
         if answers.is_empty() || closing.is_err() || ready.len() >= MAX_CHUNKS_PER_SEND || holds_much(&ready) {
             send_answers(stream, client, &mut ready).await?;

@@ -51,7 +51,7 @@ fn admit(broker: &Arc<Broker>, listener: &Arc<Listener>, socket: TcpStream, conn
     };
     let (broker, listener) = (broker.clone(), listener.clone());
     connections.spawn(async move {
-        let _counted = (admitted, broker.metrics.count_connection());
+        let _counted = (admitted, broker.metrics.events.count_connection());
         if let Err(error) = serve(broker, listener, socket, address).await {
             complain(address, &error);
         }

@@ -85,7 +85,6 @@ impl Memory {
         self.lane_bytes
     }
 
-    #[cfg(test)]
     pub fn used_bytes(&self) -> usize {
         self.pools.iter().map(|pool| pool.used_bytes.load(Ordering::Relaxed)).sum()
     }

@@ -12,10 +12,11 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
+use bytes::Bytes;
 use parking_lot::Mutex;
 use taffrail_metadata::BrokerId;
 use tokio::net::{TcpListener, TcpStream};
-use tokio::sync::watch;
+use tokio::sync::{mpsc, watch};
 use tokio::task::JoinSet;
 
 pub use dial::dial_peers;
@@ -40,6 +41,8 @@ pub struct Peers {
     dropped_ms: Mutex<BTreeMap<BrokerId, u64>>,
     /// The image sequence that the peer of each session acts on.
     sequences: watch::Sender<BTreeMap<SessionId, u64>>,
+    /// For each session that we dialled: its peer, and the way to give its heartbeats a payload.
+    notes: Mutex<BTreeMap<SessionId, (BrokerId, mpsc::Sender<Bytes>)>>,
 }
 
 impl Peers {
@@ -53,6 +56,7 @@ impl Peers {
             heard_ms: Mutex::default(),
             dropped_ms: Mutex::default(),
             sequences: watch::Sender::default(),
+            notes: Mutex::default(),
         })
     }
 
@@ -69,6 +73,17 @@ impl Peers {
     pub fn dropped_within(&self, window: Duration) -> Vec<BrokerId> {
         let since_ms = clock::now().monotonic_ms.saturating_sub(window.as_millis() as u64);
         self.dropped_ms.lock().iter().filter(|(_, at_ms)| **at_ms > since_ms).map(|(id, _)| *id).collect()
+    }
+
+    /// The note is lost if the peer is out of reach.
+    pub fn send_note(&self, to: BrokerId, note: Bytes) {
+        if let Some((_, outlet)) = self.notes.lock().values().rfind(|(peer, _)| *peer == to) {
+            let _ = outlet.try_send(note);
+        }
+    }
+
+    pub fn note_outlets(&self) -> Vec<(SessionId, mpsc::Sender<Bytes>)> {
+        self.notes.lock().iter().map(|(session, (_, outlet))| (*session, outlet.clone())).collect()
     }
 
     /// Waits until every connected peer acts on this image or a later one.

@@ -17,6 +17,7 @@ use crate::replica::{Direction, Input, Message, Payload, SessionId};
 const HEARTBEATS_PER_LEASE: u32 = 6;
 /// A peer's image is fetched only if the store's own watch has not brought it by then.
 const IMAGE_GRACE: Duration = Duration::from_millis(250);
+const MAX_QUEUED_NOTES: usize = 8;
 
 struct Session<'a> {
     broker: &'a Broker,
@@ -30,6 +31,7 @@ struct Session<'a> {
 impl Drop for Session<'_> {
     fn drop(&mut self) {
         self.broker.peers.sequences.send_modify(|all| _ = all.remove(&self.id));
+        self.broker.peers.notes.lock().remove(&self.id);
         self.broker.engine.send(Input::SessionDown { session: self.id });
     }
 }
@@ -53,6 +55,10 @@ pub(super) async fn run(
         their_sequence: Default::default(),
     };
     broker.engine.session_up(session.id, peer, direction, session.outlet.clone());
+    let (note_outlet, notes) = mpsc::channel(MAX_QUEUED_NOTES);
+    if direction == Direction::Outbound {
+        broker.peers.notes.lock().insert(session.id, (peer.id, note_outlet));
+    }
     // Frames are read and written far more often than the rest is due, so only these two share their wake-ups.
     let traffic = async {
         tokio::select! {
@@ -64,7 +70,7 @@ pub(super) async fn run(
     let ended = tokio::select! {
         biased;
         ended = traffic => ended,
-        ended = session.keep_alive() => ended,
+        ended = session.keep_alive(notes) => ended,
         ended = session.keep_up() => ended,
     };
     ended.err().unwrap_or_else(|| io::ErrorKind::UnexpectedEof.into())
@@ -110,7 +116,8 @@ impl Session<'_> {
                 return Ok(Some(Message::Append(append)));
             }
             (Packet::Replication(message), _) => return Ok(Some(message)),
-            (Packet::Heartbeat { image_sequence }, _) => {
+            (Packet::Heartbeat { image_sequence }, note) => {
+                self.broker.metrics.exchange.receive(self.peer.id, image_sequence, &note);
                 if self.their_sequence.send_if_modified(|known| std::mem::replace(known, image_sequence) != *known) {
                     self.broker.peers.sequences.send_modify(|all| _ = all.insert(self.id, image_sequence));
                 }
@@ -129,13 +136,14 @@ impl Session<'_> {
     }
 
     /// Sends heartbeats, and ends a session whose peer is silent or superseded.
-    async fn keep_alive(&self) -> io::Result<()> {
+    async fn keep_alive(&self, mut notes: mpsc::Receiver<Bytes>) -> io::Result<()> {
         let (lease, mut hosted) = (self.broker.settings.lease, self.broker.engine.subscribe());
         // Counted in heartbeats, so that a pause of our own process is not taken for the peer's silence.
         let (mut silent_beats, mut last_heard_ms) = (0, 0);
         let mut beats = tokio::time::interval(lease / HEARTBEATS_PER_LEASE);
         beats.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
         while silent_beats < HEARTBEATS_PER_LEASE {
+            let mut note = Bytes::new();
             tokio::select! {
                 _ = beats.tick() => {
                     let heard_ms = self.heard_ms.load(Ordering::Relaxed);
@@ -143,12 +151,13 @@ impl Session<'_> {
                     silent_beats = if std::mem::replace(&mut last_heard_ms, heard_ms) == heard_ms { silent_beats + 1 } else { 0 };
                 }
                 Ok(()) = hosted.changed() => {}
+                Some(next) = notes.recv() => note = next,
             }
             let image = hosted.borrow_and_update().image.clone();
             if image.brokers.get(&self.peer.id).is_some_and(|known| known.epoch > self.peer.epoch) {
                 return Err(io::Error::other("its broker has registered again"));
             }
-            self.outlet.send(&Packet::Heartbeat { image_sequence: image.sequence }, Bytes::new());
+            self.outlet.send(&Packet::Heartbeat { image_sequence: image.sequence }, note);
         }
         Err(io::ErrorKind::TimedOut.into())
     }

@@ -14,7 +14,7 @@ use crate::replica::{Message, Payload};
 #[derive(Serialize, Deserialize)]
 pub(super) enum Packet<M = Message> {
     Replication(M),
-    /// Sent at intervals, and whenever the sender acts on a new image.
+    /// Sent at intervals, and whenever the sender acts on a new image. The payload is a note for the metrics.
     Heartbeat {
         image_sequence: u64,
     },

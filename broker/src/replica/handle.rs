@@ -1,6 +1,7 @@
 //! How async code talks to the engine.
 
 use std::collections::BTreeMap;
+use std::sync::atomic::Ordering;
 use std::sync::{Arc, mpsc};
 
 use anyhow::Context as _;
@@ -16,10 +17,12 @@ use tokio::sync::{Mutex, MutexGuard, Semaphore, oneshot, watch};
 use uuid::Uuid;
 
 use super::runner::{Command, Runner, Shared, run_syncs};
+use super::stopwatch::Stopwatch;
 use super::{
     Acks, Claim, Direction, Effect, Engine, GroupMarker, Hosted, Input, Outcome, SessionId, Trim, TxnInput, Write,
 };
 use crate::clock;
+use crate::metrics::Events;
 use crate::peer::Outlet;
 
 /// Bytes of requests that may wait to be appended. Beyond them, connections stop reading.
@@ -37,7 +40,7 @@ pub struct EngineHandle {
 
 impl EngineHandle {
     /// Starts the engine on the current image. The caller feeds it the later ones.
-    pub fn start(me: Actor, volume: Volume, metadata: Metadata) -> anyhow::Result<Self> {
+    pub(crate) fn start(me: Actor, volume: Volume, metadata: Metadata, events: &Events) -> anyhow::Result<Self> {
         let mut engine = Engine::new(me, volume, metadata.image(), clock::now());
         let effects = engine.flush(clock::now());
         let first = effects.iter().find_map(|effect| match effect {
@@ -47,8 +50,8 @@ impl EngineHandle {
         let first = first.with_context(|| format!("another process has registered as broker {}", me.id))?;
         let ((publisher, hosted), (commands, queue), (syncs, jobs)) =
             (watch::channel(first), mpsc::channel(), mpsc::channel());
-        let (writing, syncing, closing, failure) = Default::default();
-        let shared = Arc::new(Shared { commands, writing, syncing, closing, failure });
+        let (writing, syncing, closing, is_disk_full, busy_rounds, failure) = Default::default();
+        let shared = Arc::new(Shared { commands, writing, syncing, closing, is_disk_full, busy_rounds, failure });
         let (group_markers, for_groups) = unbounded_channel();
         let mut runner = Runner {
             me,
@@ -61,9 +64,10 @@ impl EngineHandle {
             outlets: BTreeMap::new(),
             group_markers,
             jobs_out: 0,
+            stopwatch: Stopwatch::new(events.replication_seconds.clone()),
         };
-        let for_syncs = shared.clone();
-        std::thread::Builder::new().name("sync".into()).spawn(move || run_syncs(&jobs, &for_syncs))?;
+        let (for_syncs, sync_seconds) = (shared.clone(), events.sync_seconds.clone());
+        std::thread::Builder::new().name("sync".into()).spawn(move || run_syncs(&jobs, &for_syncs, &sync_seconds))?;
         std::thread::Builder::new().name("engine".into()).spawn(move || {
             if runner.carry_out(effects).is_continue() {
                 runner.run(&queue);
@@ -152,6 +156,15 @@ impl EngineHandle {
     /// How long the disk has kept a write or a sync waiting, so far.
     pub fn stalled_ms(&self) -> u64 {
         self.shared.writing.for_ms().max(self.shared.syncing.for_ms())
+    }
+
+    pub fn is_disk_full(&self) -> bool {
+        self.shared.is_disk_full.load(Ordering::Relaxed)
+    }
+
+    /// While this stays the same, no partition has changed.
+    pub fn busy_rounds(&self) -> u64 {
+        self.shared.busy_rounds.load(Ordering::Relaxed)
     }
 
     /// Resolves, with the reason, if the engine stops by itself.

@@ -96,6 +96,7 @@ impl Engine {
     fn host(&mut self, topic: &Topic, config: Arc<TopicConfig>) {
         let cx = &mut self.cx;
         let log_config = Arc::new(log_config(&config, &cx.image));
+        let tally = self.topics.get(&topic.id).map(|hosted| hosted.tally.clone()).unwrap_or_default();
         let mut views = Vec::with_capacity(topic.partitions.len());
         for (id, state) in topic.partitions_by_id() {
             if !state.replicas.contains(&cx.me.id) {
@@ -108,7 +109,7 @@ impl Engine {
                 if is_internal_topic(&topic.name) {
                     cx.volume.set_essential(log_id(id));
                 }
-                Replica::new(id, config.clone(), cx)
+                Replica::new(id, config.clone(), tally.clone(), cx)
             });
             let reconfigured = !Arc::ptr_eq(&replica.local.config, &config);
             if reconfigured {
@@ -119,7 +120,7 @@ impl Engine {
             }
             views.push(Some(replica.local.view.clone()));
         }
-        self.topics.insert(topic.id, Arc::new(HostedTopic { config, views }));
+        self.topics.insert(topic.id, Arc::new(HostedTopic { config, views, tally }));
     }
 
     /// Data goes only on an explicit record. A log that the image merely does not mention stays (rule 6).

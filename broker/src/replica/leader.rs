@@ -146,6 +146,7 @@ impl Leader {
                 if error.is_recoverable() { ErrorCode::KAFKA_STORAGE_ERROR } else { ErrorCode::REQUEST_TIMED_OUT };
             return cx.refuse(slot, local.id, &batch.header, code);
         }
+        local.view.tally.count_append(&batch);
         local.plan_sync(cx);
         for remote in &mut self.followers {
             remote.push_new(local, &batch, cx);

@@ -22,6 +22,8 @@ mod refusals;
 mod repair;
 mod requests;
 mod runner;
+mod stopwatch;
+mod tally;
 #[cfg(test)]
 mod tests;
 mod throttle;
@@ -34,5 +36,6 @@ pub use engine::Engine;
 pub use event::{Acks, Direction, Effect, Input, Outcome, ReadDone, ReadJob, Reply, SessionId, Trim, Write};
 pub use handle::EngineHandle;
 pub use message::{Message, Payload, Progress};
+pub use tally::Tally;
 pub use txn::{Claim, GroupMarker, TxnInput, TxnMessage, Unreadable, replay};
 pub use view::{Hosted, HostedTopic, Position, Serving, View, Watcher};

@@ -11,7 +11,7 @@ use super::follower::Follower;
 use super::leader::Leader;
 use super::message::Marks;
 use super::repair::Damaged;
-use super::{Change, Position, Progress, Serving, View};
+use super::{Change, Position, Progress, Serving, Tally, View};
 
 pub(super) const RETRY_MS: u64 = 250;
 const LATE_REPORT_MS: u64 = 2_000;
@@ -155,13 +155,13 @@ impl Local {
 }
 
 impl Replica {
-    pub fn new(id: PartitionId, config: Arc<TopicConfig>, cx: &Context) -> Self {
+    pub fn new(id: PartitionId, config: Arc<TopicConfig>, tally: Arc<Tally>, cx: &Context) -> Self {
         let log = log_of(id, cx);
         let local = Local {
             id,
             state: Partition { leader_epoch: -1, epoch: -1, ..Partition::default() },
             config,
-            view: Arc::new(View::new(log.reader())),
+            view: Arc::new(View::new(log.reader(), tally)),
             next_rescue_ms: 0,
             tombstone_bound: 0,
             sync_due_ms: None,

@@ -46,7 +46,9 @@ impl Replica {
     pub(super) fn review_damage(&mut self, cx: &mut Context) {
         let Self { local, role } = self;
         let (id, me) = (local.id, cx.me.id);
-        if local.log(cx).damage().is_none() && !matches!(role, Role::Damaged(_)) {
+        let is_damaged = local.log(cx).damage().is_some();
+        local.view.note_damage(is_damaged);
+        if !is_damaged && !matches!(role, Role::Damaged(_)) {
             return;
         }
         if let Role::Follower(follower) = role {

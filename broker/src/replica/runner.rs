@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
+use prometheus::Histogram;
 use taffrail_log::{Chore, ChoreKind, SyncJob};
 use taffrail_metadata::proposals::Actor;
 use taffrail_store::Metadata;
@@ -13,6 +14,7 @@ use tokio::sync::mpsc::UnboundedSender;
 use tokio::sync::{OwnedSemaphorePermit, oneshot, watch};
 use uuid::Uuid;
 
+use super::stopwatch::Stopwatch;
 use super::{Change, Direction, Effect, Engine, GroupMarker, Hosted, Input, SessionId, submit};
 use crate::clock;
 use crate::peer::Outlet;
@@ -62,6 +64,9 @@ pub(super) struct Shared {
     pub writing: Busy,
     pub syncing: Busy,
     pub closing: AtomicBool,
+    pub is_disk_full: AtomicBool,
+    /// Rounds that had an input.
+    pub busy_rounds: AtomicU64,
     pub failure: watch::Sender<Option<String>>,
 }
 
@@ -84,11 +89,12 @@ pub(super) struct Runner {
     pub group_markers: UnboundedSender<GroupMarker>,
     /// Syncs and chores that have not come back.
     pub jobs_out: usize,
+    pub stopwatch: Stopwatch,
 }
 
-pub(super) fn run_syncs(jobs: &mpsc::Receiver<SyncJob>, shared: &Shared) {
+pub(super) fn run_syncs(jobs: &mpsc::Receiver<SyncJob>, shared: &Shared, seconds: &Histogram) {
     for job in jobs {
-        shared.send(Input::Synced(shared.syncing.during(|| job.run())));
+        shared.send(Input::Synced(shared.syncing.during(|| seconds.observe_closure_duration(|| job.run()))));
     }
 }
 
@@ -99,8 +105,13 @@ impl Runner {
             let wait_ms = self.engine.next_wake_ms().saturating_sub(clock::now().monotonic_ms);
             let first = commands.recv_timeout(Duration::from_millis(wait_ms)).ok();
             let round = first.into_iter().chain(commands.try_iter()).take(MAX_INPUTS_PER_ROUND);
+            let mut is_busy = false;
+            let round = round.inspect(|_| is_busy = true);
             match shared.writing.during(|| self.round(round)) {
-                ControlFlow::Continue(()) => {}
+                ControlFlow::Continue(()) => {
+                    shared.is_disk_full.store(self.engine.cx.volume.is_full(), Ordering::Relaxed);
+                    shared.busy_rounds.fetch_add(is_busy.into(), Ordering::Relaxed);
+                }
                 ControlFlow::Break(None) => return,
                 ControlFlow::Break(Some((token, done))) => return drop(done.send(self.close(commands, token))),
             }
@@ -113,6 +124,9 @@ impl Runner {
                 Command::Input(input, _permit) => self.handle(input),
                 Command::SessionUp { session, peer, direction, outlet } => {
                     self.outlets.insert(session, outlet);
+                    if direction == Direction::Outbound {
+                        self.stopwatch.session_up(session, peer.id);
+                    }
                     self.handle(Input::SessionUp { session, peer, direction });
                 }
                 Command::Close { token, done } => return ControlFlow::Break(Some((token, done))),
@@ -126,7 +140,11 @@ impl Runner {
     fn handle(&mut self, input: Input) {
         match &input {
             Input::Synced(_) | Input::ChoreDone(_) => self.jobs_out -= 1,
-            Input::SessionDown { session } => _ = self.outlets.remove(session),
+            Input::SessionDown { session } => {
+                self.outlets.remove(session);
+                self.stopwatch.session_down(*session);
+            }
+            Input::Received { session, messages } => self.stopwatch.received(*session, messages),
             _ => {}
         }
         self.engine.handle(input, clock::now());
@@ -135,8 +153,12 @@ impl Runner {
     pub fn carry_out(&mut self, effects: Vec<Effect>) -> ControlFlow<Option<Closing>> {
         for effect in effects {
             match effect {
-                Effect::Publish(hosted) => _ = self.hosted.send_replace(hosted),
+                Effect::Publish(hosted) => {
+                    self.stopwatch.follow(&hosted);
+                    self.hosted.send_replace(hosted);
+                }
                 Effect::Send { session, messages } => {
+                    self.stopwatch.sent(session, &messages, &self.hosted);
                     self.outlets.get(&session).into_iter().for_each(|outlet| outlet.send_replication(&messages));
                 }
                 Effect::HangUp(session) => self.outlets.get(&session).into_iter().for_each(Outlet::hang_up),

@@ -1,6 +1,7 @@
 //! What other threads see of the engine's partitions. Readers never wait for the engine.
 
 use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
@@ -8,6 +9,8 @@ use taffrail_log::LogReader;
 use taffrail_metadata::config::TopicConfig;
 use taffrail_metadata::{Image, PartitionId, TopicId};
 use tokio::sync::Notify;
+
+use super::Tally;
 
 /// An image that the engine has applied. Clients are told only of this one, so this broker never names itself the
 /// leader of a partition that it is not ready to lead.
@@ -30,6 +33,7 @@ pub struct HostedTopic {
     pub config: Arc<TopicConfig>,
     /// By partition index. `None` where this broker is no replica.
     pub views: Vec<Option<Arc<View>>>,
+    pub tally: Arc<Tally>,
 }
 
 impl Hosted {
@@ -78,6 +82,9 @@ pub type Watcher = Arc<Notify>;
 
 pub struct View {
     pub reader: LogReader,
+    /// Its topic's.
+    pub tally: Arc<Tally>,
+    is_damaged: AtomicBool,
     shared: Mutex<Shared>,
 }
 
@@ -88,8 +95,21 @@ struct Shared {
 }
 
 impl View {
-    pub(super) fn new(reader: LogReader) -> Self {
-        Self { reader, shared: Mutex::default() }
+    pub(super) fn new(reader: LogReader, tally: Arc<Tally>) -> Self {
+        Self { reader, tally, is_damaged: false.into(), shared: Mutex::default() }
+    }
+
+    pub fn is_damaged(&self) -> bool {
+        self.is_damaged.load(Ordering::Relaxed)
+    }
+
+    pub(super) fn note_damage(&self, is_damaged: bool) {
+        if is_damaged != self.is_damaged() {
+            self.is_damaged.store(is_damaged, Ordering::Relaxed);
+            if is_damaged {
+                self.tally.count_damage();
+            }
+        }
     }
 
     pub fn position(&self) -> Position {

@@ -5,17 +5,7 @@ use std::collections::BTreeMap;
 use taffrail_broker::api::APIS;
 use taffrail_metadata::config::{Effect, Kind, Scope, Setting, TOPIC_SETTINGS, broker_settings};
 
-const PATH: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/compatibility.md");
-
-fn table<const N: usize>(heads: [&str; N], rows: impl IntoIterator<Item = [String; N]>) -> String {
-    let line = |cells: [String; N]| format!("| {} |\n", cells.map(|cell| cell.replace('|', "\\|")).join(" | "));
-    let head = line(heads.map(String::from)) + &"|---".repeat(N) + "|\n";
-    head + &rows.into_iter().map(line).collect::<String>()
-}
-
-fn code<'a>(names: impl IntoIterator<Item = &'a str>) -> String {
-    names.into_iter().map(|name| format!("`{name}`")).collect::<Vec<_>>().join(", ")
-}
+use crate::support::pages::{check_page, code, table};
 
 fn default(setting: &Setting) -> String {
     match setting.default {
@@ -83,7 +73,6 @@ fn without_effect(all: &[Setting]) -> String {
 
 #[test]
 fn the_compatibility_page_lists_what_the_code_serves() {
-    let written = std::fs::read_to_string(PATH).unwrap();
     let sections = [
         ("APIs", apis()),
         ("topic configs", topic_configs()),
@@ -92,16 +81,5 @@ fn the_compatibility_page_lists_what_the_code_serves() {
         ("process settings", settings(|setting| setting.scope != Scope::Cluster)),
         ("broker settings without effect", without_effect(broker_settings())),
     ];
-    let mut page = written.clone();
-    for (name, table) in sections {
-        let marker = format!("<!-- generated: {name} -->\n");
-        let start = page.find(&marker).unwrap_or_else(|| panic!("the page lacks {marker}")) + marker.len();
-        let end = start + page[start..].find("<!-- end -->").unwrap();
-        page.replace_range(start..end, &format!("\n{table}\n"));
-    }
-    if std::env::var_os("UPDATE_DOCS").is_some() {
-        std::fs::write(PATH, page).unwrap();
-    } else {
-        assert!(page == written, "docs/compatibility.md is out of date: run this test with UPDATE_DOCS=1");
-    }
+    check_page("compatibility.md", sections);
 }

@@ -14,6 +14,7 @@ mod fetch_sessions;
 mod idempotence;
 mod limits;
 mod metadata;
+mod metrics_doc;
 mod offsets;
 mod peer_port;
 mod produce;

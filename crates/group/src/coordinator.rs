@@ -12,7 +12,7 @@ use taffrail_protocol::messages::{consumer_group_describe, describe_groups};
 
 use crate::call::{Refusal, join_error, refusal};
 use crate::context::{Caller, Context, Id, Now, Ticket};
-use crate::group::{Group, MEMBER_EPOCH_COMMIT_VERSION, Membership};
+use crate::group::{Group, GroupSummary, MEMBER_EPOCH_COMMIT_VERSION, Membership};
 use crate::limits::MAX_ID_BYTES;
 use crate::offsets::Unstable;
 use crate::settings::Settings;
@@ -127,6 +127,11 @@ impl Coordinator {
 
     pub fn take_response(&mut self) -> Option<(Ticket, Response)> {
         self.cx.journal.take_response()
+    }
+
+    /// From memory, which may be a few commits ahead of the log.
+    pub fn summaries(&self) -> Vec<GroupSummary> {
+        self.groups.values().map(Group::summary).collect()
     }
 
     /// Ends the coordinator, and answers every request that is still open. `error` should be one on which clients

@@ -1,6 +1,6 @@
 //! One group of either kind, with its offsets. Takes each request to the code for that kind.
 
-use taffrail_metadata::TopicId;
+use taffrail_metadata::{PartitionId, TopicId};
 use taffrail_protocol::ErrorCode;
 use taffrail_protocol::messages::consumer_group_heartbeat::{
     ConsumerGroupHeartbeatRequest, ConsumerGroupHeartbeatResponse,
@@ -37,6 +37,15 @@ pub(crate) struct Group {
     pub id: Id,
     pub membership: Membership,
     pub offsets: Offsets,
+}
+
+/// What monitoring shows of a group.
+pub struct GroupSummary {
+    pub id: Id,
+    pub state: &'static str,
+    pub members: usize,
+    /// The committed ones, topic by topic.
+    pub offsets: Vec<(PartitionId, i64)>,
 }
 
 impl Group {
@@ -258,6 +267,14 @@ impl Group {
             Membership::Classic(group) => group.wake(cx),
             Membership::Consumer(group) => group.wake(cx),
         }
+    }
+
+    pub fn summary(&self) -> GroupSummary {
+        let (state, members) = match &self.membership {
+            Membership::Classic(group) => (group.state.name(), group.members.len()),
+            Membership::Consumer(group) => (group.state_name(), group.members.len()),
+        };
+        GroupSummary { id: self.id.clone(), state, members, offsets: self.offsets.committed().collect() }
     }
 
     pub fn listed(&self) -> ListedGroup {

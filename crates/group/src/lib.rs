@@ -33,6 +33,7 @@ pub use call::{
 pub use consumer::compile_regex;
 pub use context::{Caller, Now, Ticket};
 pub use coordinator::Coordinator;
+pub use group::GroupSummary;
 pub use load::{LoadError, Loader};
 pub use timers::Timers;
 

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use taffrail_metadata::TopicId;
+use taffrail_metadata::{PartitionId, TopicId};
 use taffrail_protocol::batch::{Header, Verdict};
 use taffrail_protocol::messages::offset_commit::{OffsetCommitRequest, OffsetCommitResponse};
 use taffrail_protocol::messages::offset_delete::{
@@ -46,6 +46,11 @@ pub(crate) struct Offsets {
 impl Offsets {
     pub fn is_empty(&self) -> bool {
         self.stored.is_empty() && self.pending.is_empty()
+    }
+
+    pub fn committed(&self) -> impl Iterator<Item = (PartitionId, i64)> {
+        let all = self.stored.values().flatten();
+        all.map(|(&index, committed)| (PartitionId { topic: committed.topic_id, index }, committed.value.offset))
     }
 
     pub fn insert(&mut self, topic: &str, partition: i32, committed: Committed) {

@@ -28,7 +28,9 @@ pub use error::{AdoptError, Halt, OpenError, ProposeError, ReadError, StoreError
 pub use format::{Bundle, FormatError};
 pub use founding::{Founding, await_head, create_head};
 pub use kubernetes::{KafkaMetadata, KubeStore};
-pub use lease::{DEFAULT_LEASE_DURATION, Elector, ExpiryTracker, ExpiryWatch, LeaseKeeper, VolumeNote, watch_expiry};
+pub use lease::{
+    DEFAULT_LEASE_DURATION, Elector, ExpiryTracker, ExpiryWatch, LeaseKeeper, Renewals, VolumeNote, watch_expiry,
+};
 pub use memory::{Backup, Link, MemoryStore, SwapFault};
 pub use metadata::{Counters, MAX_QUEUED_PROPOSALS, Metadata, Options, broker_writer};
 pub use reserve::Reserve;

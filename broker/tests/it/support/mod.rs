@@ -1,5 +1,6 @@
 mod client;
 mod cluster;
+pub mod pages;
 mod requests;
 mod transactions;
 

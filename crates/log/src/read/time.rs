@@ -24,6 +24,30 @@ impl LogReader {
         self.read(|view| first_from(view, timestamp_ms.max(0), below_offset))
     }
 
+    /// The timestamp of the first batch within `offsets` that has records for a consumer. For one without a timestamp,
+    /// the last append to its segment. Reads only headers, and waits for the disk.
+    pub fn first_record_time(&self, offsets: Range<i64>) -> Result<Option<i64>, ReadError> {
+        self.read(|view| {
+            let from_offset = offsets.start.max(view.start_offset);
+            if from_offset >= offsets.end {
+                return Ok(None);
+            }
+            for segment in view.segments_from(from_offset).iter().take_while(|one| one.base_offset < offsets.end) {
+                let file = segment.file(Wait::Block)?;
+                let mut cursor = cursor_before(segment, &file, from_offset, Wait::Block)?;
+                while let Some(Located { header, .. }) =
+                    cursor.next()?.filter(|at| at.header.base_offset() < offsets.end)
+                {
+                    if header.last_offset() >= from_offset && header.record_count() > 0 && !header.is_control() {
+                        let timestamp_ms = Some(header.max_timestamp()).filter(|ms| *ms >= 0);
+                        return Ok(timestamp_ms.or(Some(segment.meta().history.appended_ms)));
+                    }
+                }
+            }
+            Ok(None)
+        })
+    }
+
     /// The first record below `below_offset` with the largest timestamp, if any has one. Waits for the disk.
     pub fn max_timestamp(&self, below_offset: i64) -> Result<Option<TimedOffset>, ReadError> {
         self.read(|view| {

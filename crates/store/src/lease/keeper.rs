@@ -27,11 +27,18 @@ impl fmt::Display for VolumeNote {
     }
 }
 
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Renewals {
+    /// When one last succeeded.
+    pub last: Option<Instant>,
+    pub failures: u64,
+}
+
 /// Renews one broker's Lease every third of its duration, until it is released or the last clone is dropped.
 #[derive(Clone)]
 pub struct LeaseKeeper {
     holder: Holder,
-    renewed: watch::Receiver<Option<Instant>>,
+    renewed: watch::Receiver<Renewals>,
     started: Instant,
     task: Arc<Task>,
 }
@@ -48,19 +55,24 @@ impl LeaseKeeper {
     ) -> Self {
         let name = LeaseName::Broker(broker);
         let holder = Holder { store, name, identity: identity.into(), timing: Timing::new(duration) };
-        let (report, renewed) = watch::channel(None);
+        let (report, renewed) = watch::channel(Renewals::default());
         let task = Arc::new(Task::spawn(keep(holder.clone(), note, report)));
         Self { holder, renewed, started: Instant::now(), task }
     }
 
     /// Waits for the first renewal, which should come before the broker registers.
     pub async fn held(&self) {
-        drop(self.renewed.clone().wait_for(Option::is_some).await);
+        drop(self.renewed.clone().wait_for(|renewals| renewals.last.is_some()).await);
     }
 
     /// When the last renewal succeeded, or else when the keeper started.
     pub fn last_contact(&self) -> Instant {
-        self.renewed.borrow().unwrap_or(self.started)
+        self.renewed.borrow().last.unwrap_or(self.started)
+    }
+
+    /// Unlike a clone of the keeper, this does not keep the Lease alive.
+    pub fn renewals(&self) -> watch::Receiver<Renewals> {
+        self.renewed.clone()
     }
 
     /// Stops renewing, and says so in the Lease (rule 11). After an error the Lease expires by itself.
@@ -70,16 +82,19 @@ impl LeaseKeeper {
     }
 }
 
-async fn keep(holder: Holder, note: VolumeNote, report: watch::Sender<Option<Instant>>) {
+async fn keep(holder: Holder, note: VolumeNote, report: watch::Sender<Renewals>) {
     let mut held = None;
     loop {
         let began = Instant::now();
         let pause = match holder.seize(&mut held, note.to_string()).await {
             Ok(()) => {
-                report.send_replace(Some(Instant::now()));
+                report.send_modify(|renewals| renewals.last = Some(Instant::now()));
                 holder.timing.renewal()
             }
-            Err(_) => holder.timing.retry(),
+            Err(_) => {
+                report.send_modify(|renewals| renewals.failures += 1);
+                holder.timing.retry()
+            }
         };
         sleep_until(began + pause).await;
     }

@@ -11,7 +11,7 @@ use std::time::Duration;
 pub use self::elector::Elector;
 pub use self::expiry::{ExpiryWatch, watch_expiry};
 pub(crate) use self::holder::Holder;
-pub use self::keeper::{LeaseKeeper, VolumeNote};
+pub use self::keeper::{LeaseKeeper, Renewals, VolumeNote};
 pub use self::tracker::ExpiryTracker;
 use crate::contact::Patience;
 

@@ -50,6 +50,12 @@ pub struct Counters {
     pub failures: AtomicU64,
     /// Landed swaps that carried a new snapshot.
     pub snapshots: AtomicU64,
+    /// Swaps that were sent, and the time until each was answered or given up.
+    pub attempts: AtomicU64,
+    pub attempts_us: AtomicU64,
+    /// Among the records of landed swaps. A broker that fences itself, as it stops, does not count.
+    pub fences: AtomicU64,
+    pub unclean_elections: AtomicU64,
 }
 
 /// A handle on the cluster image. The background task ends with the last clone, or on a [`Halt`].

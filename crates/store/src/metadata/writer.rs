@@ -3,11 +3,12 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use taffrail_metadata::{Image, Reason, Record, Refusal, Stamp, Swap};
+use taffrail_metadata::{Election, Image, Reason, Record, Refusal, Stamp, Swap};
 use tokio::sync::{Notify, mpsc};
+use tokio::time::Instant;
 
-use super::Reply;
 use super::published::{Latest, Published};
+use super::{Reply, broker_writer};
 use crate::revision::Revision;
 use crate::task::Backoff;
 use crate::{FormatError, ProposeError, StoreError, Version};
@@ -101,10 +102,15 @@ impl<'a> Writer<'a> {
             }
         }
         let Latest { revision: base, version: Some(version) } = base else { return Ok(()) };
+        let count = |counts: &dyn Fn(&Record) -> bool| records.iter().filter(|record| counts(record)).count() as u64;
+        let fences = count(&|record| matches!(record, Record::Fence { broker } if broker_writer(*broker) != self.name));
+        let unclean = count(&|record| matches!(record, Record::Elect { election: Election::Unclean, .. }));
         let next = self.prepare(&base, records)?;
         match self.commit(&base, &version, &next).await {
             Outcome::Landed => {
                 self.published.counters.swaps.fetch_add(1, Relaxed);
+                self.published.counters.fences.fetch_add(fences, Relaxed);
+                self.published.counters.unclean_elections.fetch_add(unclean, Relaxed);
                 if next.head.snapshot != base.head.snapshot {
                     self.published.counters.snapshots.fetch_add(1, Relaxed);
                     self.snapshot_taken.notify_one();
@@ -183,10 +189,13 @@ impl<'a> Writer<'a> {
 
     async fn write(&self, base: &Revision, version: &Version, next: &Arc<Revision>) -> Result<(), StoreError> {
         let Published { store, counters, .. } = self.published;
+        let began = Instant::now();
         let written = match next.put_new_chunks(&**store, base).await {
             Ok(()) => next.write_head(&**store, Some(version)).await,
             Err(error) => Err(StoreError::Failed(error.to_string())),
         };
+        counters.attempts.fetch_add(1, Relaxed);
+        counters.attempts_us.fetch_add(began.elapsed().as_micros() as u64, Relaxed);
         let counter = match &written {
             Ok(version) => match self.published.install(next.clone(), Some(version.clone())).await {
                 Ok(()) => return Ok(()),
