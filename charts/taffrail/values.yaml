@@ -36,6 +36,28 @@ flowSchema:
   # The size of that share. Kubernetes gives 10 to its own leader elections.
   concurrencyShares: 10
 
+monitoring:
+  # Installs PodMonitors for the operator and for the brokers of every watched namespace. Needs the Prometheus Operator.
+  podMonitor: false
+  # How often they are scraped.
+  interval: 30s
+  # Puts prometheus.io annotations on the operator's pods, for a Prometheus that looks for those.
+  scrapeAnnotations: false
+  # Installs the alerts as a PrometheusRule. Needs the Prometheus Operator.
+  prometheusRule: false
+  # Added to the PodMonitors and the PrometheusRule, for a Prometheus that selects them by label.
+  labels: {}
+  # Changes to alerts, by name: `for`, `threshold`, `labels` or `enabled`.
+  alerts: {}
+  # Groups whose whole id matches this regular expression raise no alert for lag.
+  ignoredGroups: console-consumer-.*
+  # Where you publish docs/monitoring.md. Each alert then links to its runbook.
+  runbookURL: ""
+  # Installs the Grafana dashboard as a ConfigMap.
+  dashboard: false
+  # That ConfigMap's labels. Grafana's sidecar looks for this one.
+  dashboardLabels: {grafana_dashboard: "1"}
+
 # The operator's log level: error, warn, info, debug or trace.
 logLevel: info
 

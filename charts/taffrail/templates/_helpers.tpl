@@ -30,6 +30,22 @@ app.kubernetes.io/managed-by: {{ .Release.Service }}
 {{- if kindIs "float64" . }}{{ int64 . }}{{ else if not (kindIs "invalid" .) }}{{ . }}{{ end }}
 {{- end }}
 
+{{/* A map as JSON, with its values as strings, since a label that is 1 or true is one too. */}}
+{{- define "taffrail.strings" -}}
+{{- $strings := dict }}
+{{- range $name, $value := . }}{{ $_ := set $strings $name (include "taffrail.text" $value) }}{{ end }}
+{{- toJson $strings }}
+{{- end }}
+
+{{/* The metadata of an object for monitoring. Takes (list ROOT NAME_SUFFIX LABELS). */}}
+{{- define "taffrail.monitoringMetadata" -}}
+{{- $root := first . -}}
+name: {{ $root.Release.Name }}-{{ index . 1 }}
+namespace: {{ $root.Release.Namespace | quote }}
+labels:
+  {{- merge (include "taffrail.strings" (last .) | fromJson) (include "taffrail.labels" $root | fromYaml) | toYaml | nindent 2 }}
+{{- end }}
+
 {{/* Takes (list IMAGE_VALUES CHART). */}}
 {{- define "taffrail.image" -}}
 {{- $image := first . }}

@@ -14,7 +14,8 @@ spec:
     metadata:
       labels:
         {{- merge (include "taffrail.labels" . | fromYaml) (.Values.podLabels | default dict) | toYaml | nindent 8 }}
-      {{- with .Values.podAnnotations }}
+      {{- $scrape := dict "prometheus.io/scrape" "true" "prometheus.io/port" "8080" }}
+      {{- with merge dict (.Values.podAnnotations | default dict) (ternary $scrape dict (eq .Values.monitoring.scrapeAnnotations true)) }}
       annotations:
         {{- toYaml . | nindent 8 }}
       {{- end }}
