@@ -8,7 +8,7 @@ WORKERS ?= 3
 SHELL_SCRIPTS := .ci/run tests/clients/fetch-clients tests/e2e/run tests/e2e/kube-sandbox tests/fuzz/run
 export TAFFRAIL_BROKER ?= $(TARGET_DIR)/debug/taffrail-broker
 
-.PHONY: test clients lint e2e release bench bench-failover bench-operator bench-roll drills generate test-java sim soak mutants fuzz
+.PHONY: test clients lint e2e release bench bench-failover bench-operator bench-roll bench-scrape drills generate test-java sim soak mutants fuzz
 
 ## Every test that needs no Kubernetes. Needs no root.
 test: clients
@@ -66,6 +66,9 @@ fuzz:
 
 bench-failover: release clients
 	TAFFRAIL_BROKER=$(RELEASE)/taffrail-broker $(VENV)/python bench/failover.py $(ARGS)
+
+bench-scrape: release clients
+	TAFFRAIL_BROKER=$(RELEASE)/taffrail-broker $(VENV)/python bench/scrape.py $(ARGS)
 
 ## On the sandbox, which needs root.
 bench-operator: clients
