@@ -10,9 +10,10 @@ COPY . .
 # With --target, the flags do not reach build scripts and macros, which cannot be static.
 RUN host=$(rustc --print host-tuple) \
  && RUSTFLAGS='-C target-feature=+crt-static' \
-    cargo build --release --locked --target "$host" -p taffrail-broker -p taffrail-operator \
+    cargo build --release --locked --target "$host" -p taffrail-broker -p taffrail-operator -p taffrail-cli \
  && mkdir /out \
- && cp "target/$host/release/taffrail-broker" "target/$host/release/taffrail-operator" /out/
+ && cd "target/$host/release" \
+ && cp taffrail-broker taffrail-operator taffrail /out/
 
 FROM scratch AS binaries
 COPY --from=build /out/ /
@@ -24,7 +25,7 @@ EXPOSE 8080
 ENTRYPOINT ["/usr/local/bin/taffrail-operator"]
 
 FROM scratch AS broker
-COPY --from=binaries /taffrail-broker /usr/local/bin/taffrail-broker
+COPY --from=binaries /taffrail-broker /taffrail /usr/local/bin/
 USER 65532:65532
 EXPOSE 9091 9092 9404
 ENTRYPOINT ["/usr/local/bin/taffrail-broker"]

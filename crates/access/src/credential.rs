@@ -10,7 +10,7 @@ use taffrail_metadata::Scram;
 
 pub const DEFAULT_ITERATIONS: u32 = 4096;
 /// Kafka's range.
-const ITERATIONS: RangeInclusive<u32> = DEFAULT_ITERATIONS..=16_384;
+pub(crate) const ITERATIONS: RangeInclusive<u32> = DEFAULT_ITERATIONS..=16_384;
 const MAX_SALT_BYTES: usize = 256;
 
 /// Has no `Debug`, so that it cannot reach a log.
@@ -39,12 +39,19 @@ fn algorithms(scram: Scram) -> (hmac::Algorithm, pbkdf2::Algorithm) {
     }
 }
 
-fn hash_of(scram: Scram) -> &'static digest::Algorithm {
+pub(crate) fn hash_of(scram: Scram) -> &'static digest::Algorithm {
     algorithms(scram).0.digest_algorithm()
 }
 
-fn sign(scram: Scram, key: &[u8], message: &[u8]) -> Vec<u8> {
+pub(crate) fn sign(scram: Scram, key: &[u8], message: &[u8]) -> Vec<u8> {
     hmac::sign(&hmac::Key::new(algorithms(scram).0, key), message).as_ref().to_vec()
+}
+
+pub(crate) fn salt_password(scram: Scram, password: &[u8], salt: &[u8], iterations: u32) -> Vec<u8> {
+    let mut salted = vec![0; hash_of(scram).output_len()];
+    let rounds = NonZeroU32::new(iterations).unwrap_or(NonZeroU32::MIN);
+    pbkdf2::derive(algorithms(scram).1, rounds, salt, password, &mut salted);
+    salted
 }
 
 impl Credential {
@@ -84,10 +91,7 @@ impl Credential {
     }
 
     pub(crate) fn derive(scram: Scram, password: &[u8], salt: &[u8], iterations: u32) -> Self {
-        let mut salted = vec![0; hash_of(scram).output_len()];
-        let rounds = NonZeroU32::new(iterations).unwrap_or(NonZeroU32::MIN);
-        pbkdf2::derive(algorithms(scram).1, rounds, salt, password, &mut salted);
-        Self::assemble(scram, &salted, salt, iterations)
+        Self::assemble(scram, &salt_password(scram, password, salt, iterations), salt, iterations)
     }
 
     fn assemble(scram: Scram, salted: &[u8], salt: &[u8], iterations: u32) -> Self {

@@ -65,6 +65,13 @@ impl DirCopy {
         Ok(Self(Arc::new(Mutex::new(files))))
     }
 
+    /// What a directory holds, read with no write to it. Blocks on the disk.
+    pub fn inspect(dir: impl AsRef<Path>) -> Result<MemoryCopy, OpenError> {
+        let mut files = Files { dir: dir.as_ref().to_owned(), saved: None };
+        let bundle = files.find_newest().and_then(|()| files.load());
+        Ok(MemoryCopy(Mutex::new(bundle.map_err(|cause| OpenError::Io { path: files.dir, cause })?)))
+    }
+
     async fn with_files<T: Send + 'static>(
         &self,
         work: impl FnOnce(&mut Files) -> io::Result<T> + Send + 'static,
@@ -97,27 +104,33 @@ impl Files {
 
     fn recover(&mut self) -> io::Result<()> {
         create_dirs(&self.dir)?;
-        let mut torn = 0;
+        self.find_newest()?;
         for path in [self.slot_path(0), self.slot_path(1)] {
             let bytes = read_if_present(&path)?.unwrap_or_default();
-            if bytes.iter().all(|byte| *byte == 0) {
-                if bytes.len() < SLOT_BYTES {
-                    fs::write(&path, vec![0; SLOT_BYTES])?;
-                }
-            } else {
-                match Slot::decode(bytes) {
-                    Ok(slot) => self.saved = self.saved.take().into_iter().chain([slot]).max_by_key(|s| s.generation),
-                    Err(error @ FormatError::UnknownVersion { .. }) => return Err(io::Error::other(error)),
-                    Err(_) => torn += 1,
-                }
+            if bytes.len() < SLOT_BYTES && bytes.iter().all(|byte| *byte == 0) {
+                fs::write(&path, vec![0; SLOT_BYTES])?;
             }
             // Rule 22: after a process crash, the page cache only looks durable.
             sync_path(&path)?;
         }
+        sync_path(&self.dir)
+    }
+
+    fn find_newest(&mut self) -> io::Result<()> {
+        let mut torn = 0;
+        for path in [self.slot_path(0), self.slot_path(1)] {
+            let written = read_if_present(&path)?.filter(|bytes| bytes.iter().any(|byte| *byte != 0));
+            match written.map(Slot::decode) {
+                None => {}
+                Some(Ok(slot)) => self.saved = self.saved.take().into_iter().chain([slot]).max_by_key(|s| s.generation),
+                Some(Err(error @ FormatError::UnknownVersion { .. })) => return Err(io::Error::other(error)),
+                Some(Err(_)) => torn += 1,
+            }
+        }
         if torn == 2 {
             return Err(io::Error::other("both head files of the local metadata copy are damaged"));
         }
-        sync_path(&self.dir)
+        Ok(())
     }
 
     fn load(&self) -> io::Result<Option<Bundle>> {

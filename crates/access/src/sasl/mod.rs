@@ -1,5 +1,6 @@
 //! The server's side of a login.
 
+pub mod client;
 mod scram;
 
 use std::str::FromStr;

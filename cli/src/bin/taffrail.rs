@@ -1,0 +1,3 @@
+fn main() -> std::process::ExitCode {
+    taffrail_cli::main(taffrail_cli::Role::Command)
+}
