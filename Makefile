@@ -8,7 +8,7 @@ WORKERS ?= 3
 SHELL_SCRIPTS := .ci/run tests/clients/fetch-clients tests/e2e/run tests/e2e/kube-sandbox tests/fuzz/run
 export TAFFRAIL_BROKER ?= $(TARGET_DIR)/debug/taffrail-broker
 
-.PHONY: test clients lint e2e release bench bench-failover bench-operator bench-roll bench-scrape drills generate test-java sim soak mutants fuzz
+.PHONY: test clients lint e2e release bench bench-failover bench-metadata bench-operator bench-roll bench-scrape drills generate test-java sim soak mutants fuzz
 
 ## Every test that needs no Kubernetes. Needs no root.
 test: clients
@@ -73,6 +73,9 @@ bench-scrape: release clients
 ## On the sandbox, which needs root.
 bench-operator: clients
 	E2E_WORKERS=0 tests/e2e/run -q -s -m bench tests/e2e/test_footprint.py
+
+bench-metadata: clients
+	E2E_WORKERS=0 tests/e2e/run -q -s -m bench tests/e2e/test_metadata_scale.py
 
 bench-roll: clients
 	E2E_WORKERS=0 tests/e2e/run -q -s -m bench tests/e2e/test_roll_speed.py

@@ -18,7 +18,7 @@ DEFINITIONS = [path.stem for path in sorted((ROOT / "crds").glob("*.yaml"))]
 ALONE = os.environ.get("E2E_PHASE") == "alone"
 SCOPE = "session" if ALONE else "module"
 # They start last, so that no worker is left with a slow file when the others have finished.
-QUICK_FILES = {"test_admission.py", "test_examples.py", "test_footprint.py", "test_store.py"}
+QUICK_FILES = {"test_admission.py", "test_examples.py", "test_footprint.py", "test_metadata_scale.py", "test_store.py"}
 ONLY_ON_REQUEST = {"bench", "drill"}
 NEED_THE_WHOLE_CLUSTER = {"alone", "sandbox", *ONLY_ON_REQUEST}
 
