@@ -12,6 +12,7 @@ export TAFFRAIL_BROKER ?= $(TARGET_DIR)/debug/taffrail-broker
 
 ## Every test that needs no Kubernetes. Needs no root.
 test: clients
+	cargo build --locked --workspace --all-targets
 	cargo test --locked --workspace
 	$(VENV)/python -m pytest -q --numprocesses $(WORKERS)
 

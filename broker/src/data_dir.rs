@@ -102,7 +102,7 @@ impl DataDir {
     /// The copy, which shows the need for it, goes last: after a crash this is done again.
     pub fn set_aside(&mut self, name: &str) -> Result<PathBuf> {
         let (root, kept) = (self.path.clone(), self.path.join(name));
-        let reserve = Reserve::of_copy(&self.copy_path());
+        let reserve = Reserve::in_dir(&self.copy_path());
         let move_over = |entry: &str| {
             let moved = reserve.spend_on(0, || {
                 fs::create_dir_all(&kept)?;
@@ -137,7 +137,7 @@ impl DataDir {
             fs::rename(&draft, &target)?;
             self.handle.sync_all()
         };
-        Reserve::of_copy(&self.copy_path()).spend_on(0, write).with_context(|| format!("cannot write {target:?}"))
+        Reserve::in_dir(&self.copy_path()).spend_on(0, write).with_context(|| format!("cannot write {target:?}"))
     }
 }
 

@@ -32,7 +32,11 @@ pub fn settings(spec: &Value, restart: Option<String>, default_image: &str) -> R
     }
     check_listeners(&spec.listeners)?;
     spec.listeners.iter().try_for_each(check_security)?;
-    spec.authorization.iter().flat_map(|own| &own.super_users).try_for_each(|user| check_super_user(user))?;
+    if let Some(authorization) = &spec.authorization {
+        authorization.super_users.iter().try_for_each(|user| check_super_user(user))?;
+        let joined = json!(authorization.super_users.join(";"));
+        check_setting("super.users", &joined).map_err(|fault| format!("spec.authorization.superUsers: {fault}"))?;
+    }
     let (broker_config, cluster_config) = split_config(&spec)?;
     check_replication(spec.replicas, &cluster_config)?;
     let resources = spec.resources.unwrap_or_else(default_resources);
@@ -236,6 +240,10 @@ mod tests {
             ),
             (json!({"authorization": {"type": "ACL", "superUsers": ["User:a\nlisteners="]}}), "is not one principal"),
             (json!({"authorization": {"type": "ACL", "superUsers": ["admin"]}}), "is not one principal"),
+            (
+                json!({"authorization": {"type": "ACL", "superUsers": vec![format!("User:{}", "a".repeat(999)); 40]}}),
+                "spec.authorization.superUsers: the value",
+            ),
             (json!({"moveBytesPerSecond": "0"}), "spec.moveBytesPerSecond: leader"),
             (json!({"replicas": "three"}), "spec.replicas: invalid type"),
             (json!({"replicas": 0}), "spec.replicas must be from 1"),

@@ -32,9 +32,12 @@ class Terminal:
             return False
         return True
 
+    def await_text(self, text: str) -> None:
+        while text.encode() not in self.seen:
+            assert self._read(), f"no {text!r} in {self.seen!r}"
+
     def answer(self, prompt: str, line: str) -> None:
-        while prompt.encode() not in self.seen:
-            assert self._read(), f"no {prompt!r} in {self.seen!r}"
+        self.await_text(prompt)
         os.write(self._descriptor, f"{line}\n".encode())
 
     def finish(self) -> int:

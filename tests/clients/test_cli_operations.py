@@ -63,13 +63,12 @@ def test_rebalance_spreads_drains_and_cancels(start_cluster):
     assert topic in taffrail.fails(REFUSED, "rebalance", "--drain=0,1", "--yes")
     taffrail("rebalance", "--drain=2", "--yes")
     assert counts() == [(6, 3), (6, 3), (0, 0)]
-    assert values(cluster.bootstrap, topic, 5) == sent
 
     cluster.stop(2)
     taffrail("status")
     assert "broker 2 is not running" in taffrail.fails(REFUSED, "rebalance", "--yes")
     with taffrail.running("topic", "resize", topic, "--replication-factor=3") as resize:
-        eventually("moves that cannot end", lambda: taffrail.json("status")["partitions"]["moving"] == 6)
+        eventually("moves that cannot end", lambda: taffrail.json("status", code=UNWELL)["partitions"]["moving"] == 6)
         assert len(taffrail.json("rebalance", "--cancel", "--yes")["cancelled"]) == 6
         assert resize.wait(DEADLINE_S) == REFUSED
     cluster.restart(1)
@@ -77,6 +76,8 @@ def test_rebalance_spreads_drains_and_cancels(start_cluster):
     assert len(taffrail.json("elect", topic, "--dry-run")["partitions"]) == 3
     assert len(taffrail.json("elect")["partitions"]) == 3
     assert counts() == [(6, 3), (6, 3), (0, 0)]
+    cluster.start(2)
+    assert values(cluster.bootstrap, topic, 5) == sent
 
 
 def test_an_unclean_election_says_what_it_will_lose(start_cluster):
@@ -103,6 +104,24 @@ def test_an_unclean_election_says_what_it_will_lose(start_cluster):
         terminal.answer(f"{words}\r\nGive up", "y")
         assert terminal.finish() == 0
     assert values(cluster.bootstrap, topic) == sent[:10]
+
+
+def test_an_unclean_election_warns_of_a_log_that_has_missed_a_leader(start_cluster):
+    cluster = start_cluster()
+    taffrail, topic = Taffrail("-b", cluster.brokers[2].address), cluster.create_topic(replicas=[[0, 1]])
+    produce(cluster.bootstrap, topic, numbered(10))
+    cluster.stop(0)
+    produce(cluster.bootstrap, topic, numbered(5))
+    cluster.stop(1)
+    cluster.start(0)
+    elect = ["elect", topic, "--unclean", "--store", cluster.brokers[0].store]
+    eventually("the warning", lambda: taffrail.json(*elect, "--dry-run")["partitions"][0]["may_have_diverged"])
+    with taffrail.on_terminal(*elect) as terminal:
+        terminal.await_text("in place of this log's last ones")
+        cluster.stop(0)
+        terminal.answer("Give up", "y")
+        assert terminal.finish() == REFUSED
+    assert cluster.leader(topic) == -1
 
 
 def test_a_lost_store_is_restored(start_cluster):

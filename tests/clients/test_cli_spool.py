@@ -3,6 +3,7 @@
 import json
 import random
 import shutil
+from pathlib import Path
 
 from command import BAD_INPUT, REFUSED, SPOOLED, UNWELL, Taffrail, lines, next_line
 from programs import Port
@@ -41,7 +42,7 @@ def test_records_wait_out_an_outage_and_a_kill_within_the_bound(start_cluster, t
         process.stdin.close()
         assert process.wait(DEADLINE_S) == 0
     assert values(cluster.bootstrap, topic) == sent
-    assert [path.name for path in spool.iterdir()] == ["state.json"]
+    assert sorted(path.name for path in spool.iterdir()) == ["reserve", "state.json"]
 
 
 def test_a_batch_that_was_stored_but_not_acknowledged_at_the_kill_is_not_doubled(start_cluster, tmp_path):
@@ -93,6 +94,49 @@ def test_a_record_that_the_topic_never_takes_is_set_aside(cluster, tmp_path):
     roomy = cluster.create_topic()
     taffrail("produce", roomy, spool / "rejected.jsonl", "--input=json")
     assert values(cluster.bootstrap, roomy) == [large]
+
+
+def test_a_stored_record_that_is_refused_when_sent_again_does_not_take_the_next_with_it(start_cluster, tmp_path):
+    cluster, spool, large = start_cluster(size=2), tmp_path / "spool", b"x" * 2000
+    topic = cluster.create_topic(replicas=[[0, 1]], config={"min.insync.replicas": 2})
+    taffrail, stored = Taffrail("-b", cluster.brokers[0].address), StoredPartition(cluster, topic)
+    with cluster.frozen(1), taffrail.running("produce", topic, "--spool", spool) as process:
+        process.stdin.write(lines([large]))
+        eventually("the leader to store the batch", lambda: stored.batches(0))
+        process.kill()
+    taffrail("config", "set", "--topic", topic, "max.message.bytes=1000")
+    offline = Taffrail("-b", (closed := Port()).address, "--timeout=1ms")
+    offline.fails(SPOOLED, "produce", topic, "--spool", spool, stdin=b"next")
+    closed.release()
+    # One chunk, as if the next record had been waiting behind a batch that was halved.
+    state = json.loads((spool / "state.json").read_text())
+    state["sending"]["end"] = sum(segment.stat().st_size for segment in spool.glob("*.spool"))
+    (spool / "state.json").write_text(json.dumps(state))
+    taffrail("produce", topic, "--spool", spool, code=BAD_INPUT)
+    assert values(cluster.bootstrap, topic) == [large, b"next"]
+
+
+def test_a_spool_that_has_filled_its_disk_is_still_sent(cluster, spawn, tmp_path):
+    script = 'mount -t tmpfs -o size=1m tmpfs "$0" && echo mounted && exec sleep infinity'
+    (mount_point := tmp_path / "small").mkdir()
+    holder = spawn("tmpfs", "unshare", "--map-root-user", "--mount", "sh", "-c", script, mount_point)
+    holder.await_line("mounted")
+    volume, topic, sent = Path(f"/proc/{holder.pid}/root{mount_point}"), cluster.create_topic(), numbered(100)
+    send, closed = ["produce", topic, "--spool", volume / "spool"], Port()
+    Taffrail("-b", closed.address, "--timeout=1ms").fails(SPOOLED, *send, stdin=lines(sent))
+    closed.release()
+    (volume / "filler").write_bytes(bytes(shutil.disk_usage(volume).free))
+    Taffrail("-b", cluster.bootstrap)(*send)
+    assert values(cluster.bootstrap, topic) == sent
+
+
+def test_input_that_is_left_unread_is_a_failure_even_if_nobody_reads_the_receipts(cluster, tmp_path):
+    taffrail, topic = Taffrail("-b", cluster.bootstrap), cluster.create_topic()
+    for spooled in [], ["--spool", tmp_path / "spool"]:
+        with taffrail.running("produce", topic, "--receipts", "-ojson", *spooled) as process:
+            process.stdout.close()
+            process.stdin.write(b"first\n")
+            assert process.wait(DEADLINE_S) == REFUSED
 
 
 def test_a_damaged_spool_and_a_foreign_directory_are_left_alone(tmp_path):

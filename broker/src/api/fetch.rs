@@ -124,7 +124,7 @@ async fn fetch(call: &Call, mut request: FetchRequest) -> io::Result<(FetchRespo
     let deadline = Instant::now() + Duration::from_millis(request.max_wait_ms.max(0) as u64);
     loop {
         // Fetches can be parked and queued for hours, so the rights that they arrived with will not do.
-        if let Some(reason) = call.client.session.lock().lapse(LOGIN_GRACE, |user| call.client.user_exists(user)) {
+        if let Some(reason) = call.client.session.lock().lapse(LOGIN_GRACE, |user| call.client.user_made_at(user)) {
             return Err(io::Error::other(reason));
         }
         let (hosted, guard) = (broker.hosted(), call.client.guard());

@@ -235,8 +235,8 @@ impl Client {
         response.errors().into_iter().for_each(|error| self.broker.metrics.events.count_error(R::NAME, error));
     }
 
-    fn user_exists(&self, name: &str) -> bool {
-        self.broker.metadata.image().access.credentials.contains_key(name)
+    fn user_made_at(&self, name: &str) -> Option<u64> {
+        self.broker.metadata.image().access.made_at.get(name).copied()
     }
 }
 
@@ -306,7 +306,7 @@ fn start_served<R: Serve>(client: &Arc<Client>, frame: Bytes) -> io::Result<Pend
 
 /// Sets `arrival` for a request that counts as one.
 pub async fn start(client: &Arc<Client>, frame: Bytes, arrival: &mut Option<Arrival>) -> io::Result<Started> {
-    let turn = client.session.lock().turn(|user| client.user_exists(user));
+    let turn = client.session.lock().turn(|user| client.user_made_at(user));
     if turn == Turn::RawToken {
         return sasl::raw_token(client, frame).await;
     }

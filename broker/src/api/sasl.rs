@@ -88,9 +88,10 @@ async fn step(client: &Arc<Client>, token: &[u8]) -> io::Result<Result<Bytes, Re
     };
     let (broker, token) = (client.broker.clone(), token.to_vec());
     let turn = CHECKS.acquire().await;
+    let checked_against = client.session.lock().users_for_login(|| broker.metadata.image().access.clone());
     let check = move || {
         let _turn = turn;
-        exchange.step(&token, &broker.vault, &broker.metadata.image().access)
+        exchange.step(&token, &broker.vault, &checked_against)
     };
     let denial = match tokio::task::spawn_blocking(check).await? {
         Ok((token, Outcome::Continue(exchange))) => {

@@ -1,9 +1,11 @@
 //! Where one connection stands with its login, and so which requests it may send (KIP-43, KIP-152, KIP-368).
 
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use taffrail_access::Principal;
 use taffrail_access::sasl::{Exchange, Mechanism};
+use taffrail_metadata::Access;
 use taffrail_protocol::ErrorCode;
 
 use super::Listener;
@@ -13,13 +15,15 @@ pub struct Session {
     login: Login,
     /// Between a SaslHandshake and the end of its exchange.
     exchange: Option<(Mechanism, Framing, Exchange)>,
+    /// The users as of that exchange's first token.
+    users: Option<Arc<Access>>,
 }
 
 #[derive(Clone, Copy)]
 enum Login {
     NotNeeded,
     Missing,
-    Done { mechanism: Mechanism, expires: Option<Instant> },
+    Done { mechanism: Mechanism, expires: Option<Instant>, user_made_at: Option<u64> },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -42,7 +46,7 @@ impl Session {
     /// On a listener with SASL, `principal` only stands in until the login.
     pub fn new(listener: &Listener, principal: Principal) -> Self {
         let login = if listener.mechanisms.is_empty() { Login::NotNeeded } else { Login::Missing };
-        Self { principal, login, exchange: None }
+        Self { principal, login, exchange: None, users: None }
     }
 
     pub fn principal(&self) -> &Principal {
@@ -53,19 +57,23 @@ impl Session {
         matches!(self.login, Login::Missing)
     }
 
-    pub fn turn(&self, user_exists: impl FnOnce(&str) -> bool) -> Turn {
+    pub fn turn(&self, made_at: impl FnOnce(&str) -> Option<u64>) -> Turn {
         match (&self.exchange, self.login) {
             (Some((_, Framing::Raw, _)), _) => Turn::RawToken,
             (Some(_), _) | (None, Login::Missing) => Turn::Login("it has not logged in"),
-            _ => self.lapse(Duration::ZERO, user_exists).map_or(Turn::Anything, Turn::Login),
+            _ => self.lapse(Duration::ZERO, made_at).map_or(Turn::Anything, Turn::Login),
         }
     }
 
     /// Why its login holds no longer, if so. One that has expired within `grace` still does.
-    pub fn lapse(&self, grace: Duration, user_exists: impl FnOnce(&str) -> bool) -> Option<&'static str> {
+    pub fn lapse(&self, grace: Duration, made_at: impl FnOnce(&str) -> Option<u64>) -> Option<&'static str> {
         match self.login {
             Login::Done { expires: Some(expires), .. } if expires.elapsed() > grace => Some("its login has expired"),
-            Login::Done { .. } if !user_exists(self.principal.name()) => Some("its user has been deleted"),
+            Login::Done { user_made_at, .. }
+                if user_made_at.is_none() || made_at(self.principal.name()) != user_made_at =>
+            {
+                Some("its user has been deleted")
+            }
             _ => None,
         }
     }
@@ -91,6 +99,11 @@ impl Session {
         self.exchange.take()
     }
 
+    /// One login is checked against one set of users, so that it cannot pass from a user to its successor.
+    pub fn users_for_login(&mut self, current: impl FnOnce() -> Arc<Access>) -> Arc<Access> {
+        self.users.get_or_insert_with(current).clone()
+    }
+
     pub fn continue_exchange(&mut self, exchange: (Mechanism, Framing, Exchange)) {
         self.exchange = Some(exchange);
     }
@@ -102,7 +115,8 @@ impl Session {
         }
         self.principal = Principal::user(user);
         let expires = lifetime.and_then(|lifetime| Instant::now().checked_add(lifetime));
-        self.login = Login::Done { mechanism, expires };
+        let user_made_at = self.users.take().and_then(|users| users.made_at.get(user).copied());
+        self.login = Login::Done { mechanism, expires, user_made_at };
         true
     }
 }

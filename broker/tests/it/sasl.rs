@@ -185,6 +185,19 @@ fn deleting_a_user_ends_its_connections() {
 }
 
 #[test]
+fn a_connection_outlives_a_new_password_but_does_not_pass_to_a_new_user_of_its_name() {
+    let (cluster, connect) = guarded(&[]);
+    let (mut admin, mut connection) = (cluster.client(0), connect());
+    log_in(&mut connection, "app");
+    assert_eq!(alter(&mut admin, &[], &[upsertion("app")]), [ErrorCode::NONE]);
+    assert!(is_served(&mut connection));
+    assert_eq!(alter(&mut admin, &[("app", 1)], &[]), [ErrorCode::NONE]);
+    assert_eq!(alter(&mut admin, &[], &[upsertion("app")]), [ErrorCode::NONE]);
+    assert!(!is_served(&mut connection));
+    assert_eq!(log_in(&mut connect(), "app").error_code, ErrorCode::NONE);
+}
+
+#[test]
 fn bad_credentials_get_kafkas_errors_and_change_nothing_of_their_user() {
     let (cluster, _) = guarded(&[]);
     let mut client = cluster.client(0);

@@ -48,9 +48,30 @@ spec:
           spec:
             default: {}
             description: |-
-              The cluster that is wanted. A change of image, resources, pod, rack, the listeners' names or ports, or a setting
-              that brokers read at start, restarts them one at a time. So does a new value of the annotation taffrail.io/restart.
+              The cluster that is wanted. A change of image, resources, pod, rack, authorization, the listeners' names, ports or
+              protocols, or a setting that brokers read at start, restarts them one at a time. So does a new value of the
+              annotation taffrail.io/restart.
             properties:
+              authorization:
+                description: 'What clients may do. Default: everything, once they are in.'
+                nullable: true
+                properties:
+                  superUsers:
+                    description: Principals that no ACL binds, such as User:admin or User:CN=ops.
+                    items:
+                      maxLength: 1024
+                      pattern: ^User:[^;\r\n]*[^;\s]$
+                      type: string
+                    maxItems: 64
+                    type: array
+                  type:
+                    description: ACL allows a client only what an ACL grants it.
+                    enum:
+                    - ACL
+                    type: string
+                required:
+                - type
+                type: object
               config:
                 additionalProperties:
                   x-kubernetes-preserve-unknown-fields: true
@@ -186,6 +207,36 @@ spec:
                       maxItems: 64
                       minItems: 1
                       type: array
+                    authentication:
+                      description: 'How clients prove who they are. Default: they do not, and are User:ANONYMOUS.'
+                      nullable: true
+                      properties:
+                        clientCASecretRef:
+                          description: A Secret whose ca.crt has the CAs of the clients' certificates.
+                          nullable: true
+                          properties:
+                            name:
+                              description: The Secret's name, in this namespace.
+                              maxLength: 253
+                              pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                              type: string
+                          required:
+                          - name
+                          type: object
+                        type:
+                          description: A SASL mechanism, or TLS for client certificates. PLAIN and TLS need the listener's tls.
+                          enum:
+                          - SCRAM-SHA-512
+                          - SCRAM-SHA-256
+                          - PLAIN
+                          - TLS
+                          type: string
+                      required:
+                      - type
+                      type: object
+                      x-kubernetes-validations:
+                      - message: type TLS needs clientCASecretRef, and no other type takes it
+                        rule: (self.type == 'TLS') == has(self.clientCASecretRef)
                     bootstrap:
                       description: Settings for its bootstrap Service.
                       nullable: true
@@ -290,11 +341,28 @@ spec:
                           nullable: true
                           type: string
                       type: object
+                    tls:
+                      description: 'Encrypts the listener. A renewed or different certificate is loaded with no restart. Default: plaintext.'
+                      nullable: true
+                      properties:
+                        secretRef:
+                          description: 'A Secret with tls.key and tls.crt, as cert-manager writes it. Default: a certificate from the operator''s own CA.'
+                          nullable: true
+                          properties:
+                            name:
+                              description: The Secret's name, in this namespace.
+                              maxLength: 253
+                              pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                              type: string
+                          required:
+                          - name
+                          type: object
+                      type: object
                     type:
                       default: Internal
                       description: |-
                         Internal is for clients inside Kubernetes. NodePort and LoadBalancer add a Service of that type for each broker,
-                        and one for bootstrapping. All are plaintext.
+                        and one for bootstrapping.
                       enum:
                       - Internal
                       - NodePort
@@ -309,6 +377,8 @@ spec:
                     rule: self.type != 'Internal' || !(has(self.service) || has(self.bootstrap) || has(self.brokers))
                   - message: 'service.loadBalancerClass needs type LoadBalancer: remove it, or change the type'
                     rule: self.type == 'LoadBalancer' || !has(self.service) || !has(self.service.loadBalancerClass)
+                  - message: 'authentication by PLAIN or TLS needs an encrypted listener: add tls'
+                    rule: has(self.tls) || !has(self.authentication) || self.authentication.type.startsWith('SCRAM')
                 maxItems: 8
                 minItems: 1
                 type: array
@@ -331,6 +401,20 @@ spec:
                 - Running
                 - Hibernated
                 type: string
+              monitoring:
+                description: The brokers' metrics.
+                nullable: true
+                properties:
+                  detail:
+                    description: 'The finest series that brokers export. It changes with no restart. Default: Partition.'
+                    enum:
+                    - Partition
+                    - Topic
+                    - Broker
+                    - null
+                    nullable: true
+                    type: string
+                type: object
               moveBytesPerSecond:
                 description: 'The most that one broker sends, and receives, each second for partitions that are being moved. Default: 50Mi.'
                 maxLength: 32
@@ -1032,6 +1116,18 @@ spec:
                     bootstrapServers:
                       description: The value for a client's bootstrap.servers.
                       type: string
+                    caSecretRef:
+                      description: The Secret whose ca.crt clients should trust. Absent without tls, and for a supplied Secret that has no ca.crt.
+                      nullable: true
+                      properties:
+                        name:
+                          description: The Secret's name, in this namespace.
+                          maxLength: 253
+                          pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                          type: string
+                      required:
+                      - name
+                      type: object
                     name:
                       description: The listener's name.
                       type: string

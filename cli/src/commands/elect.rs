@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use anyhow::{Context as _, Result, bail};
 use serde::Serialize;
 use serde_json::json;
-use taffrail_metadata::{BrokerId, Image, PartitionId, Record, proposals};
+use taffrail_metadata::{BrokerId, Image, LogEnd, PartitionId, Record, proposals};
 use taffrail_protocol::messages::describe_topic_partitions::{Cursor, DescribeTopicPartitionsRequest, TopicRequest};
 use taffrail_store::{DirStore, read_image};
 
@@ -45,6 +45,8 @@ struct Loss {
     /// These two are known only from the metadata.
     leader: Option<BrokerId>,
     lost_from_offset: Option<i64>,
+    /// It may have missed a leader, which gave the offsets at its end to other records.
+    may_have_diverged: bool,
     /// The furthest that any group has read, which the log is known to have reached.
     highest_committed_offset: Option<i64>,
 }
@@ -107,6 +109,10 @@ impl Elect {
             );
         }
         ui.confirm_plan(plan, format_args!("Give up those records of {} for good?", count(places.len(), "partition")))?;
+        let choice = |loss: &Loss| (loss.place.clone(), loss.candidates.clone(), loss.leader, loss.lost_from_offset);
+        if !self.assess(client, topics).await?.iter().map(choice).eq(losses.iter().map(choice)) {
+            fail!(Failed, "nothing was elected, because the replicas have changed meanwhile: ask again");
+        }
         let elected = client.elect(Election::Unclean, &places).await?;
         ui.tell(&value, format_args!("Forced a leader on {}.", count(elected.len(), "partition")))
     }
@@ -119,12 +125,17 @@ impl Elect {
             for (place, partition) in topic.places().filter(|(_, partition)| partition.leader.is_none()) {
                 let held = |id: &BrokerId| (*id, sizes.get(&place).and_then(|replicas| replicas.get(id)).copied());
                 let id = PartitionId { topic: topic.id, index: place.partition };
-                let (leader, lost_from_offset) = image.as_ref().and_then(|image| winner(image, id)).unzip();
+                let (leader, end) = image.as_ref().and_then(|image| winner(image, id)).unzip();
+                // Losing the leader began an epoch too.
+                let last_led_epoch = image.as_ref().and_then(|image| Some(image.partition(id)?.leader_epoch - 1));
                 losses.push(Loss {
                     holders: holders(client, &place).await?,
                     candidates: partition.replicas.iter().filter(|id| running.contains(id)).map(held).collect(),
                     leader,
-                    lost_from_offset: lost_from_offset.flatten(),
+                    lost_from_offset: end.flatten().map(|end| end.offset),
+                    may_have_diverged: end
+                        .flatten()
+                        .is_some_and(|end| end.offset > 0 && Some(end.epoch) < last_led_epoch),
                     highest_committed_offset: groups
                         .iter()
                         .filter_map(|g: &Group| g.offsets.get(&place))
@@ -155,9 +166,9 @@ impl Elect {
 }
 
 /// Whom the election would choose, and where that log ends, unless it is too damaged to say.
-fn winner(image: &Image, id: PartitionId) -> Option<(BrokerId, Option<i64>)> {
+fn winner(image: &Image, id: PartitionId) -> Option<(BrokerId, Option<LogEnd>)> {
     let Record::Elect { leader, .. } = *proposals::elect_unclean(image, id).ok()?.first()? else { return None };
-    Some((leader, image.partition(id)?.log_ends.iter().find(|end| end.broker == leader).map(|end| end.offset)))
+    Some((leader, image.partition(id)?.log_ends.iter().find(|end| end.broker == leader).copied()))
 }
 
 async fn holders(client: &Client, place: &Place) -> Result<Vec<BrokerId>> {
@@ -182,6 +193,10 @@ impl Loss {
         };
         let lost = match (self.leader, self.lost_from_offset) {
             _ if self.candidates.is_empty() => "no replica is running, so nothing can be elected.".to_owned(),
+            (Some(id), Some(offset)) if self.may_have_diverged => format!(
+                "broker {id} would lead. Every record from offset {offset} on would be lost, and so would any below \
+                 that a later leader wrote in place of this log's last ones."
+            ),
             (Some(id), Some(offset)) => {
                 format!("broker {id} would lead. Every record from offset {offset} on would be lost.")
             }

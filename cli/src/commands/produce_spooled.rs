@@ -73,11 +73,15 @@ impl Sender {
         let taken = intake.join().unwrap_or_else(|_| fail!(Failed, "the input could not be read"));
         self.spool.tidy()?;
         let waiting = self.spool.waiting_records();
-        summarize(ui, json!({"topic": self.topic, "sent": self.sent, "waiting": waiting, "rejected": self.rejected}))?;
+        // A reader that has left is no failure, and must hide none.
+        let told = summarize(
+            ui,
+            json!({"topic": self.topic, "sent": self.sent, "waiting": waiting, "rejected": self.rejected}),
+        );
         taken?;
         match stalled {
             Some(error) => fail!(Spooled, "{} left in the spool: {error:#}", count(waiting, "record")),
-            None if self.rejected == 0 => Ok(()),
+            None if self.rejected == 0 => told,
             None => fail!(BadInput, "{} set aside in {:?}", count(self.rejected, "record"), self.spool.rejected_path()),
         }
     }

@@ -35,7 +35,12 @@ pub struct Delivery {
     pub partition_count: i32,
     /// Takes the records that have neither a key nor a partition.
     pub spare_partition: i32,
+    /// As Kafka numbers them. A batch that is sent again in another codec could be too large.
+    pub codec: u8,
     pub lanes: BTreeMap<i32, Lane>,
+    /// This process has had an answer to every batch that was sent, so one that is refused is not stored.
+    #[serde(skip)]
+    pub is_accounted_for: bool,
 }
 
 /// The progress of one partition's records.
@@ -64,7 +69,8 @@ impl Delivery {
         self.session.next.get(&partition).copied().unwrap_or(self.session.first)
     }
 
-    pub fn build(&self, partition: i32, records: &[&Record], compression: Compression) -> Batch {
+    pub fn build(&self, partition: i32, records: &[&Record]) -> Batch {
+        let compression = Compression::ALL.get(usize::from(self.codec)).copied().unwrap_or_default();
         let Numbering { producer_id, epoch, sequence } = self.numbering(partition);
         let mut builder = BatchBuilder::new(compression).producer(producer_id, epoch, sequence);
         for record in records {

@@ -65,7 +65,15 @@ impl Producer {
         let partitions = &self.topic.partitions;
         let mut turns = partitions.iter().cycle().skip(self.chunks % partitions.len().max(1)).take(partitions.len());
         let spare_partition = turns.find(|partition| partition.leader.is_some()).map_or(0, |partition| partition.index);
-        Ok(Delivery { session, partition_count: partitions.len() as i32, spare_partition, lanes: BTreeMap::new() })
+        let (partition_count, codec) = (partitions.len() as i32, self.compression as u8);
+        Ok(Delivery {
+            session,
+            partition_count,
+            spare_partition,
+            codec,
+            lanes: BTreeMap::new(),
+            is_accounted_for: true,
+        })
     }
 
     /// Sends these of the delivery's next batches once, and notes what became of each. Whoever keeps the delivery on disk
@@ -75,6 +83,7 @@ impl Producer {
         let stepped = self.try_step(delivery, batches, &mut outcome).await;
         outcome.note(stepped);
         if outcome.error.is_some() {
+            delivery.is_accounted_for = false;
             self.stale_at = Instant::now();
         }
         outcome
@@ -104,7 +113,7 @@ impl Producer {
         }
         let requests = grouped(led).into_iter().map(|(leader, partitions)| {
             let data = partitions.into_iter().map(|index| {
-                let batch = delivery.build(index, &batches[&index], self.compression);
+                let batch = delivery.build(index, &batches[&index]);
                 PartitionProduceData { index, records: Some(batch.to_bytes().into()) }
             });
             self.send(leader, data.collect())
@@ -144,6 +153,10 @@ impl Producer {
         match code {
             ErrorCode::MESSAGE_TOO_LARGE | ErrorCode::INVALID_RECORD | ErrorCode::INVALID_TIMESTAMP => {
                 if let [record] = records {
+                    // Had an earlier try been stored, the next batch could pass for a repeat of it.
+                    if !delivery.is_accounted_for {
+                        delivery.session.next.insert(partition, self.new_id().await?);
+                    }
                     delivery.skip(partition, 1);
                     return Ok(Some(Rejection { record, reason: error }));
                 }

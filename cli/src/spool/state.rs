@@ -6,6 +6,7 @@ use std::path::Path;
 
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
+use taffrail_store::Reserve;
 
 use super::VERSION;
 use crate::failure::fail;
@@ -13,6 +14,7 @@ use crate::producer::Delivery;
 
 pub const FILE: &str = "state.json";
 pub const DRAFT: &str = "state.json.tmp";
+const RESERVE_BYTES: u64 = 256 << 10;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct State {
@@ -50,11 +52,17 @@ impl State {
         }
     }
 
+    /// Works on a full disk too, since nothing else can free the room that sent records take.
     pub fn save(&self, dir: &Path) -> io::Result<()> {
-        let mut draft = File::create(dir.join(DRAFT))?;
-        draft.write_all(&serde_json::to_vec(self)?)?;
-        draft.sync_data()?;
+        let (text, reserve) = (serde_json::to_vec(self)?, Reserve::in_dir(dir));
+        reserve.spend_on(text.len() as u64, || {
+            let mut draft = File::create(dir.join(DRAFT))?;
+            draft.write_all(&text)?;
+            draft.sync_data()
+        })?;
         fs::rename(dir.join(DRAFT), dir.join(FILE))?;
-        File::open(dir)?.sync_all()
+        File::open(dir)?.sync_all()?;
+        drop(reserve.refill(RESERVE_BYTES));
+        Ok(())
     }
 }

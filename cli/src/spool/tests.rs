@@ -74,7 +74,10 @@ fn it_keeps_its_order_and_its_bound_through_reopening() {
                 spool.release(&chunk).unwrap();
             }
         }
-        let files = fs::read_dir(dir.path()).unwrap().flatten().filter(|entry| entry.file_name() != state::FILE);
+        let files = fs::read_dir(dir.path())
+            .unwrap()
+            .flatten()
+            .filter(|entry| entry.path().extension().is_some_and(|own| own == "spool"));
         assert!(files.map(|entry| entry.metadata().unwrap().len()).sum::<u64>() <= SIZE_BYTES);
         assert_eq!(spool.waiting_records(), appended - sent);
     }
@@ -86,7 +89,7 @@ fn it_keeps_its_order_and_its_bound_through_reopening() {
 fn a_spool_of_version_1_is_read_and_a_later_one_refused() {
     const STATE: &str = r#"{"version":1,"topic":"t","delivered":0,"sending":{"end":45,"delivery":{
         "session":{"topic_id":"00000000-0000-0000-0000-000000000001","first":{"producer_id":7,"epoch":0,"sequence":0},
-        "next":{"2":{"producer_id":7,"epoch":0,"sequence":40}}},"partition_count":3,"spare_partition":0,
+        "next":{"2":{"producer_id":7,"epoch":0,"sequence":40}}},"partition_count":3,"spare_partition":0,"codec":0,
         "lanes":{"2":{"done":0,"batch_records":1}}}}}"#;
     const FRAME: &[u8] = b"TFSP\0\x01\0\0\0\0\0\0\0\0\0\0\0\x01\0\0\0\x0f\xd9\x55\x69\x01\x6a\x36\xbe\xac\
         \x01\x09\x01\x04\x0a\x01\x01\x6b\x01\x01\x76\x01\x01\x68\0";
@@ -97,7 +100,7 @@ fn a_spool_of_version_1_is_read_and_a_later_one_refused() {
     let (records, delivery) = (spool.front(1).unwrap().unwrap().records, spool.sending().unwrap().delivery);
     let (key, value, headers) = (Some("k".into()), Some("v".into()), vec![("h".into(), None)]);
     assert_eq!(records, [Record { line: 9, partition: Some(2), timestamp_ms: 5, key, value, headers }]);
-    let header = delivery.build(2, &delivery.next_batches(&records)[&2], Default::default()).header;
+    let header = delivery.build(2, &delivery.next_batches(&records)[&2]).header;
     assert_eq!((header.producer_id(), header.base_sequence(), header.record_count()), (7, 40, 1));
 
     drop(spool);

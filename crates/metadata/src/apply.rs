@@ -100,7 +100,7 @@ impl Image {
             }
             Record::Restore { waived } => self.restore(waived),
             Record::SetCredential { user, scram, sealed } => {
-                Arc::make_mut(&mut self.access).set_credential(user, *scram, sealed.as_ref());
+                Arc::make_mut(&mut self.access).set_credential(user, *scram, sealed.as_ref(), self.sequence);
             }
             Record::AddAcl(acl) => Arc::make_mut(&mut self.access).acls.add(acl),
             Record::RemoveAcl(acl) => Arc::make_mut(&mut self.access).acls.remove(acl),

@@ -144,7 +144,7 @@ impl Files {
     }
 
     fn save_with_reserve(&mut self, bundle: &Bundle) -> io::Result<()> {
-        let reserve = Reserve::of_copy(&self.dir);
+        let reserve = Reserve::in_dir(&self.dir);
         let snapshot_bytes = bundle.chunks.values().map(|chunk| chunk.len() as u64).sum();
         let saved = reserve.spend_on(snapshot_bytes, || self.save(bundle));
         if saved.is_err() {

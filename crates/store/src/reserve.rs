@@ -11,11 +11,11 @@ use rustix::io::Errno;
 /// The reserve grows by this much at a time. It is also the room for a small file and its directory entry.
 const STEP_BYTES: u64 = 64 << 10;
 
-/// The file `reserve` in a [`DirCopy`](crate::DirCopy)'s directory. Only its size matters, so no crash can spoil it.
+/// The file `reserve` in a directory, such as a [`DirCopy`](crate::DirCopy)'s. Only its size matters, so no crash can spoil it.
 pub struct Reserve(PathBuf);
 
 impl Reserve {
-    pub fn of_copy(dir: &Path) -> Self {
+    pub fn in_dir(dir: &Path) -> Self {
         Self(dir.join("reserve"))
     }
 
@@ -32,7 +32,7 @@ impl Reserve {
     }
 
     /// Takes as much of `bytes` as the volume has, and gives back what it holds beyond.
-    pub(crate) fn refill(&self, bytes: u64) -> io::Result<()> {
+    pub fn refill(&self, bytes: u64) -> io::Result<()> {
         let file = File::options().write(true).create(true).truncate(false).open(&self.0)?;
         let length = file.metadata()?.len();
         if length > bytes {

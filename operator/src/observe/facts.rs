@@ -69,6 +69,12 @@ impl Observed {
         serde_json::from_str(self.config_files.get(&Site::key(id as BrokerId))?).ok()
     }
 
+    /// Whether no pod has, or would be made with, the settings of another revision.
+    pub fn is_at(&self, revision: &str) -> bool {
+        let template = self.stateful_set_record.iter().flatten().map(|record| &record.revision);
+        self.pods.values().map(|pod| &pod.revision).chain(template).all(|found| found == revision)
+    }
+
     pub fn is_paused(&self) -> bool {
         self.spec["paused"] == true
     }

@@ -99,8 +99,7 @@ pub(super) fn renewal(observed: &Observed, applied: &Applied, sites: &Sites) -> 
     let stored = ours(observed, &cluster.certificates_secret()).cloned().unwrap_or_default();
     let mut files = stored.clone();
     // A container of an earlier revision reads its listeners' files again whenever it starts.
-    let template = observed.stateful_set_record.iter().flatten().map(|record| &record.revision);
-    if observed.pods.values().map(|pod| &pod.revision).chain(template).all(|revision| *revision == applied.revision) {
+    if observed.is_at(&applied.revision) {
         files.0.retain(|key, _| listeners.iter().any(|listener| is_file_of(listener, key)));
     }
     let copies = listeners.iter().flat_map(|listener| copies(observed, listener));

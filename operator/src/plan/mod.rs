@@ -6,6 +6,7 @@
 
 mod certificates;
 mod disruption;
+mod exposure;
 mod layout;
 mod report;
 mod sites;

@@ -22,9 +22,16 @@ pub(super) fn toward(
     let cluster = &observed.cluster;
     let budget = (applied.phase == Phase::Started).then_some(budget);
     if let Some(obstacle) = in_the_way(observed, applied) {
-        // Running brokers still need their budget to follow the gate.
+        // Running brokers still need their budget to follow the gate, and their certificates.
         let upkeep = budget.filter(|_| observed.budget.is_some()).map(|budget| Step::Apply(budget.manifest(cluster)));
-        return (Vec::from_iter(upkeep), Some(obstacle));
+        let is_usable = |name: &String| {
+            observed.find(Kind::Secret, name).is_none_or(|found| found.origin == Origin::Ours && !found.terminating)
+        };
+        let may_renew =
+            [cluster.ca_key_secret(), cluster.ca_secret(), cluster.certificates_secret()].iter().all(is_usable);
+        let running = observed.stateful_set_record.iter().flatten().find(|_| may_renew);
+        let renewal = running.and_then(|running| certificates::renewal(observed, running, sites));
+        return (upkeep.into_iter().chain(renewal.map(Step::Certify)).collect(), Some(obstacle));
     }
     let clearing = clear_for_other_storage(observed, applied);
     if !clearing.is_empty() {
@@ -132,7 +139,9 @@ pub(super) fn prune(observed: &Observed, applied: &Applied) -> Vec<Step> {
     let ours =
         cluster.objects(MAX_REPLICAS, &[]).into_iter().filter(|(kind, _)| matches!(kind, Kind::Service | Kind::Lease));
     let ours = ours.chain(external.map(|(name, _)| (Kind::Service, name.clone())));
-    let surplus = ours.chain([(Kind::NetworkPolicy, cluster.network_policy())]).filter(|(kind, name)| {
+    // It still guards a removed listener, in the pods that have not restarted.
+    let policy = observed.is_at(&applied.revision).then(|| (Kind::NetworkPolicy, cluster.network_policy()));
+    let surplus = ours.chain(policy).filter(|(kind, name)| {
         observed.find(*kind, name).is_some_and(|found| found.origin == Origin::Ours && !found.terminating)
             && !wanted.contains(&(*kind, name.clone()))
     });

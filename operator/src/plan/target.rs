@@ -2,7 +2,7 @@
 
 use taffrail_metadata::{Image, proposals};
 
-use super::{Finding, Obstacle, Step, certificates, storage};
+use super::{Finding, Obstacle, Step, certificates, exposure, storage};
 use crate::applied::{Applied, Phase, Settings};
 use crate::build::{self, Manifest};
 use crate::crd::Mode;
@@ -98,6 +98,7 @@ fn accept(observed: &Observed, current: Option<&Applied>, wanted: Settings) -> R
         _ => {}
     }
     check_node_ports(observed, &wanted)?;
+    started.map_or(Ok(()), |started| exposure::check(observed, started, &wanted))?;
     if wanted.mode == Mode::Hibernated && started.is_some_and(|started| !started.is_hibernated()) {
         let claims = observed.pods.keys().map(|id| observed.cluster.claim(*id));
         let is_going =

@@ -43,11 +43,12 @@ pub fn plan(image: &Image, holders: &Holders, claims: &[Arc<Claim>], credentials
     let (mut next, mut standings, mut claimed) = (holders.clone(), Vec::new(), BTreeSet::new());
     for (claim, rank) in claims.iter().zip(ranks(claims)) {
         let (user, has) = (claim.subject.as_str(), granted.get(claim.subject.as_str()).unwrap_or(&nothing));
+        let is_heir = holders.get(user).is_some_and(|holder| *holder != claim.uid);
         let progress = match wanted(claim, &rank, credentials) {
             Err(obstacle) => Progress::Held(obstacle),
             Ok(wanted) if wanted == *has => Progress::AsWanted,
             Ok(_) if swap.records.len() >= MAX_RECORDS_PER_SWAP => Progress::Changing(Vec::new()),
-            Ok(wanted) => match swap.change(user, has, &wanted) {
+            Ok(wanted) => match swap.change(user, has, &wanted, is_heir) {
                 Ok(()) => Progress::Changing(has.deeds(&wanted)),
                 Err(refusal) => Progress::Held(refused(refusal)),
             },
@@ -58,7 +59,9 @@ pub fn plan(image: &Image, holders: &Holders, claims: &[Arc<Claim>], credentials
             next.insert(user.to_owned(), claim.uid.clone());
         }
         // A holder whose spec is at fault keeps what it has. An heir at fault inherits nothing.
-        if !is_held || holders.get(user) == Some(&claim.uid) {
+        if is_held {
+            claimed.extend(holders.iter().filter(|(_, uid)| **uid == claim.uid).map(|(user, _)| user.as_str()));
+        } else {
             claimed.insert(user);
         }
         standings.push(Standing { progress, is_owner: rank.owner, conflict: rank.conflict });
@@ -68,7 +71,7 @@ pub fn plan(image: &Image, holders: &Holders, claims: &[Arc<Claim>], credentials
     for user in holders.keys().filter(|user| !claimed.contains(user.as_str())) {
         match granted.get(user.as_str()) {
             None => drop(next.remove(user)),
-            Some(has) if swap.records.len() < room && swap.change(user, has, &nothing).is_ok() => {
+            Some(has) if swap.records.len() < room && swap.change(user, has, &nothing, false).is_ok() => {
                 revoked.push(user.clone());
             }
             Some(_) => {}
@@ -120,14 +123,16 @@ struct Swap<'a> {
 }
 
 impl Swap<'_> {
-    /// Whole or not at all.
-    fn change(&mut self, user: &str, has: &Grants, wanted: &Grants) -> Result<(), Refusal> {
+    /// Whole or not at all. For an heir the user is made anew, which ends its predecessor's connections.
+    fn change(&mut self, user: &str, has: &Grants, wanted: &Grants, is_heir: bool) -> Result<(), Refusal> {
         let mut after = self.after.take().unwrap_or_else(|| {
             let mut image = self.before.clone();
             self.records.iter().for_each(|record| image.apply(record));
             image
         });
-        self.records.extend(has.change_to(wanted, user, &mut after)?);
+        let between = if is_heir { &Grants::default() } else { has };
+        let taken = has.change_to(between, user, &mut after)?;
+        self.records.extend([taken, between.change_to(wanted, user, &mut after)?].concat());
         self.after = Some(after);
         Ok(())
     }

@@ -274,13 +274,26 @@ fn of_two_claims_the_holder_keeps_the_user_and_its_heir_gets_none_of_its_grants(
         assert_eq!(world.resources["holder"]["status"]["conditions"][1]["reason"], "SameUser");
         assert_eq!(world.summary("app"), "holder's; Allow Read Topic Literal t from *");
 
+        let made_at = world.image.access.made_at["app"];
+        world.image.sequence += 1;
         world.resources.remove("holder");
         if !heir_has_secret {
             world.lose_secret("older");
         }
         assert_eq!(world.reconcile(), 1);
         assert_eq!(world.summary("app"), if heir_has_secret { "older's" } else { "" });
+        assert_ne!(world.image.access.made_at.get("app"), Some(&made_at), "the holder's connections must end");
     }
+}
+
+#[test]
+fn a_rename_that_is_refused_revokes_nothing() {
+    let mut world = World::new();
+    world.apply("first", json!({}));
+    world.apply("second", json!({}));
+    world.reconcile();
+    world.apply("second", json!({"userName": "first"}));
+    assert_eq!((world.reconcile(), world.summary("second").as_str()), (0, "second's"));
 }
 
 #[test]

@@ -51,14 +51,19 @@ impl Volume {
         let is_crowded = self.crowd.producers >= config.max_volume_producers;
         let is_due = |counted_ms: i64| is_crowded && now_ms.abs_diff(counted_ms) >= RECOUNT_INTERVAL_MS;
         if self.crowd.counted_ms.is_none_or(is_due) {
-            if is_crowded {
+            // The running count only rises, so it is no reason to forget anybody.
+            if self.count_producers() >= config.max_volume_producers {
                 for log in self.logs.values_mut() {
                     log.contents.producers.expire(CROWDED_EXPIRATION_MS, now_ms);
                 }
             }
-            let producers = self.logs.values().map(|log| log.contents.producers.count()).sum();
+            let producers = self.count_producers();
             self.crowd = Crowd { producers, counted_ms: Some(now_ms), has_warned: is_crowded && self.crowd.has_warned };
         }
         fits_log && self.crowd.producers < config.max_volume_producers
+    }
+
+    fn count_producers(&self) -> usize {
+        self.logs.values().map(|log| log.contents.producers.count()).sum()
     }
 }

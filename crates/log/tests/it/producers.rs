@@ -127,6 +127,20 @@ fn at_a_limit_new_producers_wait_until_others_have_been_silent_for_ten_minutes()
 }
 
 #[test]
+fn producers_that_are_gone_do_not_crowd_the_others_out() {
+    let (mut bench, _) = Bench::simulated(1, LogConfig { max_volume_producers: 10, ..LogConfig::default() });
+    for producer_id in 0..8 {
+        bench.put(B, sequenced(producer_id, 0, 0, 1));
+    }
+    bench.volume().delete(B).unwrap();
+    for producer_id in 0..5 {
+        bench.put(A, sequenced(producer_id, 0, 0, 1));
+        bench.wait(700_000);
+    }
+    assert_eq!(bench.log(A).producers().len(), 5);
+}
+
+#[test]
 fn a_follower_that_is_crowded_forgets_early_too() {
     let (mut bench, _) = Bench::simulated(1, LogConfig { max_producers: 20, ..LogConfig::default() });
     for producer_id in 0..100 {

@@ -15,6 +15,9 @@ pub struct Access {
     /// By user name. No user has none.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub credentials: BTreeMap<String, BTreeMap<Scram, SealedCredential>>,
+    /// The image's sequence when each of those users was made. It tells one from an earlier user of the same name.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub made_at: BTreeMap<String, u64>,
     #[serde(default, skip_serializing_if = "Acls::is_empty")]
     pub acls: Acls,
     #[serde(default, skip_serializing_if = "Quotas::is_empty")]
@@ -47,11 +50,20 @@ impl Access {
         *self == Self::default()
     }
 
-    pub(crate) fn set_credential(&mut self, user: &str, scram: Scram, sealed: Option<&SealedCredential>) {
+    pub(crate) fn set_credential(
+        &mut self,
+        user: &str,
+        scram: Scram,
+        sealed: Option<&SealedCredential>,
+        sequence: u64,
+    ) {
         let mut own = self.credentials.remove(user).unwrap_or_default();
         own.remove(&scram);
         own.extend(sealed.map(|sealed| (scram, sealed.clone())));
-        if !own.is_empty() {
+        if own.is_empty() {
+            self.made_at.remove(user);
+        } else {
+            self.made_at.entry(user.to_owned()).or_insert(sequence);
             self.credentials.insert(user.to_owned(), own);
         }
     }

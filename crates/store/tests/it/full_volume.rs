@@ -61,7 +61,7 @@ async fn snapshots_and_restarts_go_on_while_the_logs_take_all_free_space() {
         volume.fill();
         assert_eq!(DirCopy::open(&dir).unwrap().load().await.unwrap(), Some(snapshot(sequence, 3)));
     }
-    Reserve::of_copy(&dir).spend_on(0, || fs::write(volume.path.join("small"), "{}")).unwrap();
+    Reserve::in_dir(&dir).spend_on(0, || fs::write(volume.path.join("small"), "{}")).unwrap();
 
     // What not even the reserve has room for fails, and harms neither the copy nor the next save.
     let copy = DirCopy::open(&dir).unwrap();

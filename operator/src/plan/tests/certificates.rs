@@ -62,6 +62,8 @@ fn what_is_written_and_when() {
     let on = |today, observed| Observed { now: day(today), ..observed };
     let without = |name: &str, observed| with(observed, |observed| drop(observed.secrets.remove(name)));
     let foreign = |observed: &mut Observed| object(observed, Kind::Secret, CA).origin = Origin::Foreign;
+    let in_the_way =
+        |observed: &mut Observed| object(observed, Kind::Service, "demo-bootstrap").origin = Origin::Foreign;
     let damaged = |observed: &mut Observed| drop(observed.secrets.insert(CA_KEY.to_owned(), Files::default()));
     let new_pod = |observed: &mut Observed| pod(observed, 1).certificates = None;
     check([
@@ -72,6 +74,7 @@ fn what_is_written_and_when() {
         ("a new pod", with(own_ca(), new_pod), "apply, remind demo-1", ""),
         ("the clients' Secret is deleted", without(CA, own_ca()), "certify, apply", ""),
         ("a name is taken", with(own_ca(), foreign), "", "NameTaken"),
+        ("another name is taken", on(61, with(own_ca(), in_the_way)), "certify", "NameTaken"),
         ("the CA is damaged", on(61, with(own_ca(), damaged)), "apply", "SecretUnusable"),
         ("a supplied one at rest", copied(), "apply", ""),
         ("it is renewed", given(copied(), supplied(0)), "certify, apply", ""),

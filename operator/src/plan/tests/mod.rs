@@ -1,4 +1,5 @@
 mod certificates;
+mod exposure;
 mod placement;
 mod rolling;
 mod scaling;

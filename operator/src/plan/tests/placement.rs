@@ -83,14 +83,13 @@ fn a_broker_is_restarted_for_a_new_site_and_never_for_a_missing_one() {
 }
 
 #[test]
-fn what_a_removed_listener_had_is_deleted() {
+fn a_removed_listeners_services_are_deleted() {
     let guarded = settled(exposed(json!({"type": "NodePort", "allowFrom": [{"podSelector": {}}]})));
     let deleted = steps(&plan(&edited(guarded, json!({"replicas": 1})), IMAGE));
     assert!(
         deleted.starts_with("delete Service demo-broker-0-out, delete Service demo-out-bootstrap, apply"),
         "{deleted}"
     );
-    assert!(deleted.ends_with("delete NetworkPolicy demo-listeners"), "{deleted}");
 }
 
 #[test]
