@@ -10,10 +10,9 @@ COPY . .
 # With --target, the flags do not reach build scripts and macros, which cannot be static.
 RUN host=$(rustc --print host-tuple) \
  && RUSTFLAGS='-C target-feature=+crt-static' \
-    cargo build --release --locked --target "$host" -p taffrail-broker -p taffrail-operator -p taffrail-cli \
+    cargo build --release --locked --target "$host" -p taffrail-image -p taffrail-operator \
  && mkdir /out \
- && cd "target/$host/release" \
- && cp taffrail-broker taffrail-operator taffrail /out/
+ && cp "target/$host/release/taffrail-image" "target/$host/release/taffrail-operator" /out/
 
 FROM scratch AS binaries
 COPY --from=build /out/ /
@@ -25,7 +24,9 @@ EXPOSE 8080
 ENTRYPOINT ["/usr/local/bin/taffrail-operator"]
 
 FROM scratch AS broker
-COPY --from=binaries /taffrail-broker /taffrail /usr/local/bin/
+COPY --from=binaries /taffrail-image /usr/local/bin/taffrail-broker
+# The same file is the `taffrail` command, under that name.
+COPY image/links/ /usr/local/bin/
 USER 65532:65532
 EXPOSE 9091 9092 9404
 ENTRYPOINT ["/usr/local/bin/taffrail-broker"]
