@@ -14,6 +14,7 @@ from kube import CHART, DEADLINE_S, ROOT, Cluster, CommandError, eventually, run
 from operations import create_topic, patch
 from prometheus import dashboard_queries, documented_metrics, promtool, run_prometheus
 from topics import Topic
+from users import User
 
 POD = "__meta_kubernetes_pod_"
 QUICK = [
@@ -203,8 +204,9 @@ def test_a_stopped_broker_fires_an_alert_until_it_returns(watched, prometheus):
 @pytest.mark.sandbox
 def test_the_operators_queries_match(watched, operator, prometheus):
     """tests/clients runs the brokers' queries."""
-    topic = Topic(watched, "declared")
-    topic.apply()
+    declared = [Topic(watched, "declared"), User(watched, "declared")]
+    for resource in declared:
+        resource.apply()
     dashboard = operator.namespace.get("configmap", "taffrail-dashboard")
     assert dashboard["metadata"]["labels"]["grafana_dashboard"] == "1"
     queries = dashboard_queries(dashboard["data"]["taffrail.json"], watched.namespace.name, "watched")
@@ -215,5 +217,6 @@ def test_the_operators_queries_match(watched, operator, prometheus):
     except AssertionError as error:
         raise AssertionError(prometheus.unmatched(queries)) from error
     finally:
-        topic.delete()
+        for resource in declared:
+            resource.delete()
     assert prometheus.families() <= documented_metrics()

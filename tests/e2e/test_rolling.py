@@ -64,7 +64,7 @@ def test_a_blocked_restart_says_why_and_is_done_once(demo, traffic):
         eventually("the quota", lambda: demo.namespace.get("quota", "two-pods").get("status"))
         demo.namespace.kubectl("delete", "pod", "demo-0")
         token = request_restart(demo)
-        await_message(demo, "RollBlocked", f"{ledger.topic}-0", "Progressing")
+        await_message(demo, "RollBlocked", "too few other replicas are in sync for", "Progressing")
         assert not may_evict(demo, 1)
         assert uids(demo) == before[1:]
 

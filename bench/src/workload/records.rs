@@ -8,7 +8,7 @@ use serde::Serialize;
 use super::consumer::Consumer;
 use super::producer::{Acks, Producer};
 use super::{Bench, Budget, Transfer};
-use crate::client::{Leader, Topic, TopicSpec};
+use crate::client::{Leader, Topic, TopicSpec, retry};
 use crate::payload::{Payload, Place, ProducerId};
 use crate::report::{CPU_S_PER_GB, Column, Figures, MB_PER_S, P50_MS, P99_MS, RECORDS_PER_S};
 use crate::stats::Timings;
@@ -127,7 +127,12 @@ impl<'a> Stage<'a> {
     }
 
     /// Like [`Self::verify`], wherever the leaders are now.
-    pub fn verify_after_restart(&self, ends: &[Place]) -> Result<()> {
+    pub fn verify_after_restart(&mut self, ends: &[Place]) -> Result<()> {
+        // Preferred leaders take their partitions back meanwhile.
+        retry(|| self.topic.await_in_sync().and_then(|()| self.read_from_leaders(ends)))
+    }
+
+    fn read_from_leaders(&self, ends: &[Place]) -> Result<()> {
         let read = |leader: &Leader| {
             let led = ends.iter().filter(|end| leader.partitions.binary_search(&end.partition).is_ok());
             Consumer::open(&self.topic, leader, &self.payload, led.copied().collect())?.read_all()
