@@ -10,6 +10,7 @@ mod scratch;
 mod stats;
 mod threads;
 mod usage;
+mod warm;
 mod workload;
 
 use std::path::PathBuf;

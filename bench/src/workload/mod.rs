@@ -30,6 +30,7 @@ use crate::launch::Launcher;
 use crate::limits::Limits;
 use crate::report::{Column, Figures, RESIDENT_MIB, Row};
 use crate::usage::Processes;
+use crate::warm::warm_memory;
 
 pub struct Workload {
     name: String,
@@ -73,6 +74,9 @@ impl Workload {
 
     pub fn run(&self, bench: &Bench) -> Result<Row> {
         bench.brokers.await_quiet()?;
+        if matches!(self.work, Work::Produce(_) | Work::Transact(_) | Work::TlsProduce(_) | Work::ColdConsumer(_)) {
+            warm_memory(4 * bench.budget.bytes)?;
+        }
         let figures = match &self.work {
             Work::IdleMemory | Work::MemoryAfterLoad => memory(&bench.brokers),
             Work::Produce(traffic) => records::produce(bench, traffic),

@@ -12,6 +12,7 @@ use super::{Bench, Budget};
 use crate::client::{PATIENCE, Transport};
 use crate::payload::Place;
 use crate::report::{Column, Figures, MB_PER_S, RESIDENT_MIB};
+use crate::warm::warm_memory;
 
 const RESTART_S: Column = Column("restart_s", "restart s");
 
@@ -57,6 +58,7 @@ fn after_writing(beside: &Bench, traffic: &Traffic, earlier: u64) -> Result<[f64
     let mut stage = Stage::new(&bench, traffic)?;
     let (mut producers, bytes) = (stage.producers()?, bench.budget.bytes / 5);
     stream(&mut producers, Budget { duration: PATIENCE, bytes: earlier * bytes })?;
+    warm_memory(4 * bytes)?;
     let produced = bench.measure(|| stream(&mut producers, Budget { duration: PATIENCE, bytes }))?;
     let (resident_mib, ends) = (bench.brokers.largest_mib("VmRSS")?, ends(producers));
     let restarted = restart(&mut brokers, &bench, &mut stage, &ends)?;

@@ -12,7 +12,7 @@ use crate::report::{Column, Figures, MB_PER_S};
 
 const COMMIT_INTERVAL: Duration = Duration::from_millis(100);
 /// The two ways of writing take turns of this many intervals, so that both meet the same disk and machine.
-const INTERVALS_PER_TURN: u32 = 5;
+const INTERVALS_PER_TURN: u32 = 2;
 
 pub fn compare(bench: &Bench, traffic: &Traffic) -> Result<Figures> {
     let mut transactions = Transactions::init(&bench.cluster)?;
