@@ -34,8 +34,8 @@ pub fn many_partitions(beside: &Bench, traffic: &Traffic) -> Result<Figures> {
     let created = start.elapsed();
     let ends = ends(stage.producers()?);
     let written = start.elapsed();
-    // Until the journal has been written out to the segments.
-    thread::sleep(bench.budget.duration * 2);
+    // Until the writes are in snapshots, which by default is after 35 s.
+    thread::sleep(bench.budget.duration * 7);
     bench.brokers.await_quiet()?;
     let idle = bench.measure(|| {
         thread::sleep(bench.budget.duration);

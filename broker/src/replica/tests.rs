@@ -63,7 +63,7 @@ impl Script {
         }
         let assignment = vec![[0, 1, 2][..].into(); 2];
         image.apply(&Record::CreateTopic { id: TOPIC, name: "t".into(), configs: BTreeMap::new(), assignment });
-        let options = VolumeOptions { journal_bytes: 1 << 20, ..Default::default() };
+        let options = VolumeOptions { journal_bytes: 1 << 20, journal_growth: 1, ..Default::default() };
         let (volume, _) = Volume::open_with(Arc::new(SimDisk::new(0)), "/logs", options, 0).unwrap();
         let engine = Engine::new(actor(me), volume, Arc::new(image.clone()), Now::default());
         let (hosted, sent, proposed, hung_up) = Default::default();

@@ -82,7 +82,8 @@ impl DataDir {
         if !self.identity.incarnations.is_empty() && !path.exists() {
             fail!(Unwell, "{path:?} is missing");
         }
-        let options = VolumeOptions { max_open_segments: MAX_OPEN_SEGMENTS, ..VolumeOptions::default() };
+        let options =
+            VolumeOptions { max_open_segments: MAX_OPEN_SEGMENTS, journal_growth: 1, ..VolumeOptions::default() };
         let (volume, recovery) = Volume::open_with(disk.clone(), path, options, opened_ms)?;
         Ok(Logs { volume, was_shut_down_cleanly: recovery.shutdown_token.is_some(), disk, opened_ms })
     }

@@ -58,8 +58,11 @@ impl LogConfig {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct VolumeOptions {
-    /// The size of a new volume's journal, rounded up to 4 KiB and at least 32 KiB. A volume keeps its first size.
+    /// The least size of a new volume's journal, rounded up to 4 KiB and at least 32 KiB. A volume keeps its first size.
     pub journal_bytes: u64,
+    /// It is up to this many times as large, as far as a 32nd of the free space goes. Each half lap costs a sync of
+    /// every log that was written.
+    pub journal_growth: u64,
     /// A log with at least this much waiting syncs its own segment, in place of a copy in the journal.
     pub direct_sync_bytes: u64,
     /// How many segments stay open between uses. Each costs a descriptor and up to two maps. A segment that has
@@ -78,6 +81,7 @@ impl Default for VolumeOptions {
     fn default() -> Self {
         Self {
             journal_bytes: 64 << 20,
+            journal_growth: 4,
             // About where copying costs as much processor time as a sync of its own.
             direct_sync_bytes: 128 << 10,
             max_open_segments: 4096,

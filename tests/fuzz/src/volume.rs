@@ -23,7 +23,13 @@ pub fn seeds() -> Vec<Vec<u8>> {
 }
 
 fn open(disk: &SimDisk) -> taffrail_log::Result<Volume> {
-    let options = VolumeOptions { journal_bytes: 0, headroom_bytes: 0, compaction_keys: 100, ..Default::default() };
+    let options = VolumeOptions {
+        journal_bytes: 0,
+        journal_growth: 1,
+        headroom_bytes: 0,
+        compaction_keys: 100,
+        ..Default::default()
+    };
     let (mut volume, _) = Volume::open_with(Arc::new(disk.clone()), ROOT, options, NOW_MS)?;
     let config = LogConfig { segment_bytes: 400, index_interval_bytes: 100, compact: true, ..Default::default() };
     volume.ensure(LOG, Arc::new(config));

@@ -112,7 +112,9 @@ impl World {
         }
         self.machine(broker).powered = true;
         let (drive, wall_ms) = (self.machine(broker).drive.clone(), self.clock(broker).wall_ms);
-        let options = VolumeOptions { journal_bytes: 32 << 10, direct_sync_bytes: 2 << 10, ..Default::default() };
+        let journal_growth = 1 + broker as u64 % 3;
+        let options =
+            VolumeOptions { journal_bytes: 32 << 10, journal_growth, direct_sync_bytes: 2 << 10, ..Default::default() };
         let (volume, recovery) = match Volume::open_with(Arc::new(drive.disk.clone()), LOGS, options, wall_ms) {
             Ok(opened) => opened,
             Err(error) => {

@@ -62,8 +62,23 @@ pub(crate) struct Journal {
 }
 
 impl Journal {
-    pub fn size_for(wanted_bytes: u64) -> u64 {
+    fn size_for(wanted_bytes: u64) -> u64 {
         wanted_bytes.clamp(8 * BLOCK_BYTES, 1 << 32).next_multiple_of(BLOCK_BYTES)
+    }
+
+    pub fn size_for_new_volume(env: &Env) -> u64 {
+        let (least_bytes, share_bytes) = (env.options.journal_bytes, env.disk.free_bytes(&env.root).unwrap_or(0) / 32);
+        Self::size_for(share_bytes.min(least_bytes.saturating_mul(env.options.journal_growth)).max(least_bytes))
+    }
+
+    /// How far recovery looks for the next frame.
+    fn reach_bytes(&self) -> u64 {
+        self.size_bytes.min(Self::size_for(self.env.options.journal_bytes))
+    }
+
+    /// What one round may copy.
+    pub fn round_bytes(&self) -> u64 {
+        self.reach_bytes() / 4
     }
 
     /// `None` if the file is missing or short.

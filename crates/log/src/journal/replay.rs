@@ -59,17 +59,20 @@ impl Journal {
         }
     }
 
-    /// Looks at every block: a frame beyond a bad one is what tells damage from a torn write.
+    /// Looks at every block until far behind the last frame: one beyond a bad one tells damage from a torn write.
     fn headers_from(&self, tail: u64) -> Result<BTreeMap<u64, Header>> {
         let mut headers = BTreeMap::new();
-        let mut chunk = vec![0; self.size_bytes.min(1 << 20) as usize];
-        for start in (0..self.size_bytes).step_by(chunk.len()) {
-            chunk.truncate((self.size_bytes - start) as usize);
+        let mut chunk = vec![0; (self.reach_bytes() / 4).next_multiple_of(BLOCK_BYTES).min(1 << 20) as usize];
+        for start in (tail..tail + self.size_bytes).step_by(chunk.len()) {
+            if start >= headers.last_key_value().map_or(tail, |(last, _)| *last) + self.reach_bytes() {
+                break;
+            }
+            chunk.truncate((tail + self.size_bytes - start) as usize);
             self.read(start, &mut chunk)?;
-            for (at, block) in (start..).step_by(BLOCK_BYTES as usize).zip(chunk.chunks(BLOCK_BYTES as usize)) {
+            for (position, block) in (start..).step_by(BLOCK_BYTES as usize).zip(chunk.chunks(BLOCK_BYTES as usize)) {
                 if let Some(header) = Header::parse(MAGIC, Some(self.salt), block, &self.path)?
                     && header.place.position >= tail
-                    && header.place.position % self.size_bytes == at
+                    && header.place.position % self.size_bytes == position % self.size_bytes
                 {
                     headers.insert(header.place.position, header);
                 }

@@ -215,7 +215,7 @@ fn load_catalog(env: &Arc<Env>, listing: &Listing) -> Result<Catalog> {
     }
     let generation = listing.last_generation() + 1;
     let records = listing.logs.iter().map(|&id| (id, Record { generation, trust: trust.clone(), ..Record::default() }));
-    let (salt, journal_bytes) = (env.disk.random(), Journal::size_for(env.options.journal_bytes));
+    let (salt, journal_bytes) = (env.disk.random(), Journal::size_for_new_volume(env));
     Journal::create(env, salt, journal_bytes)?;
     Catalog::create(
         env,

@@ -19,7 +19,7 @@ use crate::names::Trash;
 use crate::segment::DataFile;
 use crate::{Log, LogId, Result, frame};
 
-/// A buffer up to this size is kept for the next round.
+/// A buffer up to this size is kept for the next round, and a larger one for as long as rounds fill much of it.
 const KEPT_BUFFER_BYTES: usize = 1 << 20;
 
 #[derive(Default)]
@@ -85,7 +85,7 @@ impl Volume {
         let Self { env, journal, ring, rounds, logs, .. } = self;
         // A round writes up to two frames: the copies, and the marks.
         let free_bytes = (ring.tail + journal.size_bytes - ring.head).saturating_sub(2 * MAX_OVERHEAD_BYTES);
-        let mut room_bytes = free_bytes.min(journal.size_bytes / 4);
+        let mut room_bytes = free_bytes.min(journal.round_bytes());
         let mut items = Vec::with_capacity(rounds.requested.len());
         for id in rounds.requested.drain(..) {
             if let Some(log) = logs.get_mut(&id)
@@ -191,8 +191,8 @@ impl Item {
 
 impl SyncJob {
     pub fn run(mut self) -> SyncOutcome {
-        let result = self.sync();
-        if self.buffer.len() > KEPT_BUFFER_BYTES {
+        let (head, result) = (self.ring.head, self.sync());
+        if self.buffer.len() > KEPT_BUFFER_BYTES.max(8 * (self.ring.head - head) as usize) {
             self.buffer = Vec::new();
         }
         SyncOutcome { job: self, result }

@@ -189,3 +189,27 @@ fn a_commit_whose_sync_failed_does_not_turn_into_damage_during_recovery() {
         assert_eq!(bench.open().damaged, [], "seed {seed}, {steps} steps");
     }
 }
+
+#[test]
+fn a_roomy_disk_gets_a_larger_journal_of_which_recovery_reads_only_what_may_be_in_use() {
+    const LEAST_BYTES: u64 = 256 << 10;
+    for (free_laps, laps) in [(16, 1), (64, 2), (1000, 4)] {
+        let (mut bench, disk) = Bench::simulated(1, LogConfig::default());
+        (bench.dir, bench.options.journal_growth) = ("/data/other".into(), 4);
+        disk.set_capacity(Some(disk.used_bytes() + free_laps * LEAST_BYTES));
+        bench.open();
+        assert_eq!(disk.size_bytes(&bench.dir.join("journal")).unwrap(), laps * LEAST_BYTES);
+
+        for rounds in [2, laps * LEAST_BYTES / 4096 - 4] {
+            let end_offset = bench.log(A).end_offset() + rounds as i64;
+            for _ in 0..rounds {
+                bench.put(A, sized(10));
+                bench.sync(&[A]);
+            }
+            disk.cut_power();
+            let before = disk.stats().read_bytes;
+            assert_eq!((bench.open().damaged, bench.log(A).end_offset()), (vec![], end_offset));
+            assert!(rounds > 2 || disk.stats().read_bytes - before < LEAST_BYTES * 3 / 2);
+        }
+    }
+}

@@ -98,6 +98,7 @@ pub fn read_all(log: &Log) -> Vec<Batch> {
 pub fn small_options() -> VolumeOptions {
     VolumeOptions {
         journal_bytes: 256 << 10,
+        journal_growth: 1,
         direct_sync_bytes: 64 << 10,
         headroom_bytes: 0,
         ..VolumeOptions::default()

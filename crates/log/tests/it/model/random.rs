@@ -13,6 +13,7 @@ pub fn options(rng: &mut Rng) -> VolumeOptions {
         max_open_segments: rng.usize(1..20),
         compaction_keys: [3, 1000][rng.usize(..2)],
         headroom_bytes: [0, 0, 500][rng.usize(..3)],
+        journal_growth: rng.u64(1..=4),
         ..VolumeOptions::default()
     }
 }
