@@ -74,6 +74,7 @@ CASES = [
         ]
     ),
     Case(Fault.FREEZE, Victim.CONTROLLER, 30),
+    Case(Fault.KILL, Victim.LEADER, 10_000),
 ]
 
 
