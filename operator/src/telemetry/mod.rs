@@ -1,5 +1,8 @@
 //! Probes and metrics. They read local state only (rule 13).
 
+#[cfg(test)]
+mod metrics_doc;
+
 use std::sync::Arc;
 
 use axum::Router;
@@ -16,6 +19,7 @@ use crate::names::Cluster;
 use crate::plan::Report;
 use crate::user::Users;
 
+const PREFIX: &str = "taffrail_operator";
 const CLUSTER: [&str; 2] = ["cluster_namespace", "cluster_name"];
 
 pub struct Metrics {
@@ -57,12 +61,13 @@ impl Metrics {
         fn add<C: Collector + Clone + 'static>(registry: &Registry, metric: C) -> prometheus::Result<C> {
             registry.register(Box::new(metric.clone())).map(|()| metric)
         }
-        let registry = Registry::new_custom(Some("taffrail_operator".to_owned()), None)?;
+        let registry = Registry::new_custom(Some(PREFIX.to_owned()), None)?;
         let reconciles = Opts::new("reconciles_total", "Passes over one KafkaCluster.");
         let seconds = HistogramOpts::new("reconcile_duration_seconds", "How long a pass takes.");
         let ready = Opts::new("cluster_ready", "1 if the KafkaCluster's Ready condition is true.");
-        let rolling = Opts::new("cluster_rolling", "1 while the brokers are being restarted, one at a time.");
-        let blocked = Opts::new("cluster_blocked", "1 while a spec or a step is held up, for the reason in status.");
+        let rolling = Opts::new("cluster_rolling", "1 during a roll of the brokers, also one that is held up.");
+        let blocked =
+            Opts::new("cluster_blocked", "1 while a spec is refused or a step is held up, but not for a pause.");
         let restarts = Opts::new("broker_restarts_total", "Broker pods that the operator has evicted or deleted.");
         let claims = |noun: &str, kind: &str| -> prometheus::Result<ClaimMetrics> {
             let passes =
