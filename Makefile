@@ -46,8 +46,9 @@ generate:
 	cargo run -q --locked -p taffrail-operator -- crds crds charts/taffrail/definitions
 	REGENERATE=1 cargo test -q --locked -p taffrail-operator --test it reference
 
+## PROGRAMS names the binaries to build, in place of all.
 release:
-	RUSTFLAGS='-C target-feature=+crt-static' cargo build --release --locked --workspace --target $(HOST)
+	RUSTFLAGS='-C target-feature=+crt-static' cargo build --release --locked --workspace --target $(HOST) $(PROGRAMS:%=--bin %)
 
 bench: release clients
 	$(RELEASE)/taffrail-bench --python $(VENV)/python $(ARGS)
