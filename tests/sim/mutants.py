@@ -124,7 +124,7 @@ def build(sources: dict[str, str]) -> Path:
     work = Path(os.environ.get("CARGO_TARGET_DIR", ROOT / "target")).resolve() / "mutants"
     tree = work / "tree"
     shutil.rmtree(tree, ignore_errors=True)
-    shutil.copytree(ROOT, tree, ignore=shutil.ignore_patterns("target", ".git", ".cache"))
+    shutil.copytree(ROOT, tree, symlinks=True, ignore=shutil.ignore_patterns("target", ".git", ".cache"))
     for path, source in sources.items():
         (tree / path).write_text(source)
     command = [
