@@ -1,10 +1,10 @@
-"""Describing and changing the configs of topics and brokers."""
+"""Describing and changing the configs of topics, groups and brokers."""
 
 import pytest
 from admin import describe_configs, edits, set_configs
-from cluster import refusal, result
+from cluster import refusal, result, unique
 from confluent_kafka import KafkaError
-from confluent_kafka.admin import AlterConfigOpType, ConfigResource, ConfigSource, ResourceType
+from confluent_kafka.admin import AlterConfigOpType, ConfigEntry, ConfigResource, ConfigSource, ResourceType
 from records import attempt, error_codes
 from waiting import eventually
 
@@ -77,6 +77,27 @@ def test_a_bad_config_is_refused_by_name_with_its_whole_request(cluster, name, v
     assert error.code() == KafkaError.INVALID_CONFIG
     assert name in error.str()
     assert overrides(cluster, topic) == {}
+
+
+def test_a_group_has_configs_before_it_exists(cluster):
+    group, name = unique("group"), "consumer.session.timeout.ms"
+
+    def alter(value, operation=AlterConfigOpType.SET):
+        entries = [ConfigEntry(name, value, incremental_operation=operation)]
+        resource = ConfigResource(ResourceType.GROUP, group, incremental_configs=entries)
+        return cluster.admin.incremental_alter_configs([resource])
+
+    def in_force():
+        entry = result(cluster.admin.describe_configs([ConfigResource(ResourceType.GROUP, group)]))[name]
+        return entry.value, ConfigSource(entry.source)
+
+    result(alter("50000"))
+    eventually("the group's own value", lambda: in_force() == ("50000", ConfigSource.GROUP_CONFIG))
+    error = refusal(alter("60001"))
+    assert error.code() == KafkaError.INVALID_CONFIG
+    assert "group.consumer.max.session.timeout.ms" in error.str()
+    result(alter(None, AlterConfigOpType.DELETE))
+    eventually("the default", lambda: in_force() == ("45000", ConfigSource.DEFAULT_CONFIG))
 
 
 def test_the_configs_of_an_unknown_topic(cluster):

@@ -26,6 +26,7 @@ pub(super) async fn alter(call: &Call, alterations: Vec<Alteration<'_>>, mode: M
     });
     let propose = |image: &Image, (resource, edits): &(Resource, Vec<ConfigEdit>)| match resource {
         Resource::Topic(name) => proposals::alter_topic_configs(image, name, edits),
+        Resource::Group(id) => proposals::alter_group_configs(image, id, edits),
         Resource::Broker(id) => proposals::alter_broker_configs(image, *id, edits),
     };
     change_each(call.broker(), items.collect(), mode, timeout(0), propose, |_, _| ()).await

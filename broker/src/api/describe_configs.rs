@@ -2,7 +2,7 @@ use std::collections::BTreeSet;
 
 use taffrail_access::Resource as Guarded;
 use taffrail_metadata::config::{
-    Kind, Scope, Setting, Source, Sourced, TOPIC_SETTINGS, broker_settings, find_broker_setting,
+    GROUP_SETTINGS, Kind, Scope, Setting, Source, Sourced, TOPIC_SETTINGS, broker_settings, find_broker_setting,
 };
 use taffrail_metadata::{BrokerId, Image, Operation, Topic, check_topic_name};
 use taffrail_protocol::ErrorCode;
@@ -16,12 +16,14 @@ use super::{Call, Guard, Screened, Serve};
 
 pub(super) const TOPIC_RESOURCE: i8 = 2;
 pub(super) const BROKER_RESOURCE: i8 = 4;
+pub(super) const GROUP_RESOURCE: i8 = 32;
 /// Each answer lists every config, so the response is far larger than the request.
 const MAX_RESOURCES_PER_REQUEST: usize = 20_000;
 
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Resource {
     Topic(String),
+    Group(String),
     /// `None` is the default for all brokers.
     Broker(Option<BrokerId>),
 }
@@ -29,16 +31,22 @@ pub(super) enum Resource {
 impl Resource {
     /// Fails also if the caller may not do `operation` to it.
     pub fn parse(kind: i8, name: &str, operation: Operation, call: &Call) -> Result<Self, Failure> {
-        let guarded = if kind == TOPIC_RESOURCE { Guarded::Topic(name) } else { Guarded::Cluster };
+        let guarded = match kind {
+            TOPIC_RESOURCE => Guarded::Topic(name),
+            GROUP_RESOURCE => Guarded::Group(name),
+            _ => Guarded::Cluster,
+        };
         call.check(operation, guarded).map_err(Failure::denied)?;
         match kind {
             TOPIC_RESOURCE => Ok(Self::Topic(name.to_owned())),
+            GROUP_RESOURCE if name.is_empty() => Err(Failure::invalid("the group id is empty")),
+            GROUP_RESOURCE => Ok(Self::Group(name.to_owned())),
             BROKER_RESOURCE if name.is_empty() => Ok(Self::Broker(None)),
             BROKER_RESOURCE => match name.parse() {
                 Ok(id) => Ok(Self::Broker(Some(id))),
                 Err(_) => Err(Failure::invalid(format!("a broker is named by its id, not {name:?}"))),
             },
-            _ => Err(Failure::invalid(format!("only topics and brokers have configs, not resources of type {kind}"))),
+            _ => Err(Failure::invalid(format!("only topics, groups and brokers have configs, not type {kind}"))),
         }
     }
 }
@@ -50,6 +58,7 @@ pub(super) fn source_code(source: Source) -> i8 {
         Source::AllBrokers => 3,
         Source::Declared => 4,
         Source::Default => 5,
+        Source::Group => 8,
     }
 }
 
@@ -147,6 +156,10 @@ impl Describer<'_> {
                 let topic = image.topic_named(&name).ok_or_else(unknown)?;
                 let entry = |setting| self.entry(setting, topic_values(image, topic, setting));
                 Ok(TOPIC_SETTINGS.iter().filter(wanted).map(entry).collect())
+            }
+            Resource::Group(id) => {
+                let entry = |setting| self.entry(setting, image.group_values(&id, setting));
+                Ok(GROUP_SETTINGS.iter().filter(wanted).map(entry).collect())
             }
             Resource::Broker(None) => {
                 let set = broker_settings().iter().filter(|setting| image.cluster_configs.contains_key(setting.name));

@@ -17,7 +17,7 @@ use taffrail_protocol::messages::offset_fetch::{
 };
 use taffrail_protocol::{ErrorCode, Request, messages as m};
 
-use crate::configs::{BROKER, TOPIC, describe_request, edit_request, replace_request};
+use crate::configs::{BROKER, GROUP, TOPIC, describe_request, edit_request, replace_request};
 use crate::sasl::{guarded, log_in, upsertion};
 use crate::support::*;
 
@@ -244,6 +244,8 @@ impl Trial {
             self.needs(&[(AlterConfigs, resource)], &replace_request(resource_type, name, &[(config, "1000000")]));
             self.needs(&[(AlterConfigs, resource)], &edit_request(resource_type, name, &[(0, config, "2000000")]));
         }
+        self.needs(&[(DescribeConfigs, G)], &describe_request(GROUP, "g", &[]));
+        self.needs(&[(AlterConfigs, G)], &edit_request(GROUP, "g", &[(0, "consumer.session.timeout.ms", "50000")]));
         let topics = vec![m::delete_topics::DeleteTopicState { name: None, topic_id: self.topic.id }];
         self.needs(&[(Delete, T)], &m::delete_topics::DeleteTopicsRequest { topics, ..Default::default() });
     }

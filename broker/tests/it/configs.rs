@@ -6,6 +6,7 @@ use taffrail_protocol::messages::incremental_alter_configs::{self, IncrementalAl
 use crate::support::*;
 
 pub const TOPIC: i8 = 2;
+pub const GROUP: i8 = 32;
 pub const BROKER: i8 = 4;
 const SET: i8 = 0;
 const DELETE: i8 = 1;

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use taffrail_metadata::Image;
+use taffrail_metadata::config::{GROUP_HEARTBEAT_INTERVAL, GROUP_SESSION_TIMEOUT};
 use taffrail_protocol::Message;
 use taffrail_protocol::batch::Header;
 use uuid::Uuid;
@@ -65,6 +66,18 @@ impl Context {
 
     pub fn after(&self, delay_ms: i32) -> u64 {
         self.now.monotonic_ms + delay_ms.max(0) as u64
+    }
+
+    pub fn heartbeat_interval_ms(&self, group_id: &str) -> i32 {
+        self.own_config(group_id, GROUP_HEARTBEAT_INTERVAL).unwrap_or(self.settings.consumer_heartbeat_interval_ms)
+    }
+
+    pub fn session_timeout_ms(&self, group_id: &str) -> i32 {
+        self.own_config(group_id, GROUP_SESSION_TIMEOUT).unwrap_or(self.settings.consumer_session_timeout_ms)
+    }
+
+    fn own_config(&self, group_id: &str, name: &str) -> Option<i32> {
+        self.image.group_configs.get(group_id)?.get(name)?.parse().ok()
     }
 
     pub fn new_uuid(&mut self) -> Uuid {

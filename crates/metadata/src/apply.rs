@@ -42,6 +42,13 @@ impl Image {
                 self.broker_configs.insert(*broker, configs.clone());
                 self.broker_configs.retain(|_, configs| !configs.is_empty());
             }
+            Record::SetGroupConfigs { group, configs } => {
+                let all = Arc::make_mut(&mut self.group_configs);
+                match configs.is_empty() {
+                    true => all.remove(group),
+                    false => all.insert(group.clone(), configs.clone()),
+                };
+            }
             Record::Register { broker, registration, trust } => self.register(*broker, registration, *trust),
             Record::Stop { broker } => self.stop(*broker),
             Record::Fence { broker } => self.fence(*broker),

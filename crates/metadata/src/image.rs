@@ -42,6 +42,9 @@ pub struct Image {
     pub balanced_racks: BTreeMap<BrokerId, Option<String>>,
     #[serde(default, skip_serializing_if = "Access::is_empty")]
     pub access: Arc<Access>,
+    /// By group id. They can precede and outlive their group.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub group_configs: Arc<BTreeMap<String, Configs>>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -67,6 +70,7 @@ impl Image {
             cluster_id,
             sequence: 0,
             access: Arc::default(),
+            group_configs: Arc::default(),
             format_level: FORMAT_LEVEL,
             writers: BTreeMap::new(),
             declared_brokers: None,

@@ -52,6 +52,10 @@ pub enum Record {
         topic: TopicId,
         configs: Configs,
     },
+    SetGroupConfigs {
+        group: String,
+        configs: Configs,
+    },
     DeleteTopic {
         topic: TopicId,
     },

@@ -142,7 +142,7 @@ impl ConsumerGroup {
         }
         self.renew_session(&id, cx);
 
-        let mut heartbeat_interval_ms = cx.settings.consumer_heartbeat_interval_ms;
+        let mut heartbeat_interval_ms = cx.heartbeat_interval_ms(&self.id);
         // A millisecond for each member keeps a large group to 1,000 heartbeats a second.
         let quick_ms = heartbeat_interval_ms.min(QUICK_INTERVAL_MS.max(self.members.len()) as i32);
         let Some(Member { current, confirmed, .. }) = self.members.get(&id) else {

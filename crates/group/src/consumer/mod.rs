@@ -162,7 +162,7 @@ impl ConsumerGroup {
 
     fn raise_epoch(&mut self, cx: &mut Context) {
         (self.epoch, self.epoch_since_ms) = (next_epoch(self.epoch), cx.now.wall_ms);
-        self.unsettled_until_ms = cx.after(cx.settings.consumer_heartbeat_interval_ms);
+        self.unsettled_until_ms = cx.after(cx.heartbeat_interval_ms(&self.id));
         self.store_epoch(cx);
     }
 
@@ -225,7 +225,7 @@ impl ConsumerGroup {
         member.confirmed &= member.current.assigned == current.assigned;
         hold(&mut self.holders, &current);
         release(&mut self.holders, &std::mem::replace(&mut member.current, current));
-        self.unsettled_until_ms = cx.after(cx.settings.consumer_heartbeat_interval_ms);
+        self.unsettled_until_ms = cx.after(cx.heartbeat_interval_ms(&self.id));
         self.watch_revocation(id, cx);
         self.store_current(id, cx);
     }
@@ -243,7 +243,7 @@ impl ConsumerGroup {
 
     fn renew_session(&mut self, id: &Id, cx: &Context) {
         let classic = self.members.get(id).and_then(|member| member.profile.classic.as_ref());
-        let timeout_ms = classic.map_or(cx.settings.consumer_session_timeout_ms, |classic| classic.session_timeout_ms);
+        let timeout_ms = classic.map_or_else(|| cx.session_timeout_ms(&self.id), |classic| classic.session_timeout_ms);
         self.timers.set((id.clone(), Deadline::Session), cx.after(timeout_ms));
     }
 

@@ -111,6 +111,23 @@ fn a_member_that_does_not_let_go_is_removed_even_across_a_failover() {
 }
 
 #[test]
+fn a_group_has_its_own_timing_and_not_anothers() {
+    let mut h = Harness::new();
+    let own = [("consumer.heartbeat.interval.ms", "7000"), ("consumer.session.timeout.ms", "50000")];
+    h.configure_group("other", &own);
+    h.call(enter("a"));
+    h.advance(10_000);
+    assert_eq!(h.call(beat("a", 1)).heartbeat_interval_ms, 5000);
+    h.configure_group("g", &own);
+    assert_eq!(h.call(beat("a", 1)).heartbeat_interval_ms, 7000);
+    h.fail_over();
+    h.advance(49_999);
+    assert_eq!(h.state(), "consumer Stable");
+    h.advance(1);
+    assert_eq!(h.state(), "consumer Empty");
+}
+
+#[test]
 fn a_static_member_finds_its_partitions_waiting() {
     let mut h = Harness::new();
     h.call(as_instance("i", enter("a")));

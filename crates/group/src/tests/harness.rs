@@ -144,6 +144,11 @@ impl Harness {
         self.apply(&Record::SetBrokerConfigs { broker: None, configs });
     }
 
+    pub fn configure_group(&mut self, group: &str, configs: &[(&str, &str)]) {
+        let configs = configs.iter().map(|(name, value)| (name.to_string(), value.to_string())).collect();
+        self.apply(&Record::SetGroupConfigs { group: group.to_owned(), configs });
+    }
+
     pub fn create_topic(&mut self, name: &str, partitions: usize) {
         let record = self.topic_creation(name, partitions);
         self.apply(&record);

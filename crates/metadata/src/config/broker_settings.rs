@@ -92,6 +92,10 @@ const GROUPS: &[Setting] = &[
         "The first is the default.",
     ),
     Setting::new("group.consumer.heartbeat.interval.ms", POSITIVE, "5000", "How often members of a group heartbeat."),
+    Setting::new("group.consumer.max.heartbeat.interval.ms", POSITIVE, "15000", "The most for a group's own config."),
+    Setting::new("group.consumer.max.session.timeout.ms", POSITIVE, "60000", "The most for a group's own config."),
+    Setting::new("group.consumer.min.heartbeat.interval.ms", POSITIVE, "5000", "The least for a group's own config."),
+    Setting::new("group.consumer.min.session.timeout.ms", POSITIVE, "45000", "The least for a group's own config."),
     Setting::new("group.consumer.max.size", Int { min: 1, max: 100_000 }, "10000", "Members of a consumer group."),
     Setting::new(
         "group.consumer.migration.policy",
@@ -268,15 +272,6 @@ const WITHOUT_EFFECT: &[(&str, &[&str])] = &[
             "group.coordinator.rebalance.protocols",
             "log.cleaner.enable",
             "transaction.partition.verification.enable",
-        ],
-    ),
-    (
-        "These bound the configs of single groups, and groups have none.",
-        &[
-            "group.consumer.max.heartbeat.interval.ms",
-            "group.consumer.max.session.timeout.ms",
-            "group.consumer.min.heartbeat.interval.ms",
-            "group.consumer.min.session.timeout.ms",
         ],
     ),
     (

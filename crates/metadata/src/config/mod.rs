@@ -1,6 +1,7 @@
 //! Every setting that Taffrail knows, under Kafka's name wherever Kafka has one.
 
 mod broker_settings;
+mod group_settings;
 mod resolve;
 mod security_settings;
 mod setting;
@@ -9,6 +10,7 @@ mod topic_settings;
 use std::collections::BTreeMap;
 
 pub use broker_settings::broker_settings;
+pub use group_settings::{GROUP_HEARTBEAT_INTERVAL, GROUP_SESSION_TIMEOUT, GROUP_SETTINGS};
 pub use resolve::{Durability, Source, Sourced, TopicConfig};
 pub use security_settings::LISTENER_SETTINGS;
 pub use setting::{ConfigError, Effect, Kind, Scope, Setting, list_items};
@@ -18,6 +20,10 @@ pub type Configs = BTreeMap<String, String>;
 
 pub fn find_topic_setting(name: &str) -> Result<&'static Setting, ConfigError> {
     TOPIC_SETTINGS.iter().find(|setting| setting.name == name).ok_or_else(|| ConfigError::unknown("topic config", name))
+}
+
+pub fn find_group_setting(name: &str) -> Result<&'static Setting, ConfigError> {
+    GROUP_SETTINGS.iter().find(|setting| setting.name == name).ok_or_else(|| ConfigError::unknown("group config", name))
 }
 
 pub fn find_broker_setting(name: &str) -> Result<&'static Setting, ConfigError> {

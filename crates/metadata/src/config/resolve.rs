@@ -17,6 +17,7 @@ pub enum Durability {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Source {
     Topic,
+    Group,
     OneBroker,
     AllBrokers,
     Declared,
@@ -99,6 +100,19 @@ impl Image {
         });
         let own = overrides.get(setting.name).map(|value| sourced(value, Source::Topic));
         own.into_iter().chain(inherited).chain(setting.default.map(|value| sourced(value, Source::Default)))
+    }
+
+    /// The same for a group config.
+    pub fn group_values<'a>(
+        &'a self,
+        group: &str,
+        setting: &'static Setting,
+    ) -> impl Iterator<Item = Sourced<'a>> + use<'a> {
+        static NONE: Configs = Configs::new();
+        self.topic_values(self.group_configs.get(group).unwrap_or(&NONE), setting).map(|found| match found.source {
+            Source::Topic => Sourced { source: Source::Group, ..found },
+            _ => found,
+        })
     }
 
     pub fn topic_value<'a>(&'a self, overrides: &'a Configs, setting: &'static Setting) -> Option<Sourced<'a>> {

@@ -16,7 +16,7 @@ pub struct Setting {
     pub scope: Scope,
     /// Whether the admin API may give one broker a value of its own.
     pub per_broker: bool,
-    /// For a topic config: the broker settings that give its default, each with the factor between their units.
+    /// For a topic or group config: the broker settings that give its default, each with the factor between their units.
     pub inherits: &'static [(&'static str, i64)],
 }
 

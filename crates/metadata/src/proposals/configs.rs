@@ -1,8 +1,11 @@
 //! Changing settings.
 
 use super::Proposed;
-use crate::config::{self, Configs, Effect, Kind, Scope, Setting};
+use crate::config::{self, Configs, Effect, GROUP_HEARTBEAT_INTERVAL, GROUP_SESSION_TIMEOUT, Kind, Scope, Setting};
 use crate::{BrokerId, Image, Reason, Record, Refusal};
+
+const MAX_CONFIGURED_GROUPS: usize = 5_000;
+const MAX_GROUP_ID_BYTES: usize = 1024;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum ConfigEdit {
@@ -45,6 +48,42 @@ pub fn alter_topic_configs(image: &Image, name: &str, edits: &[ConfigEdit]) -> P
     let configs = edit(&topic.configs, edits, |name| Ok(config::find_topic_setting(name)?), inherited)?;
     let changed = configs != topic.configs;
     Ok(changed.then_some(Record::SetTopicConfigs { topic: topic.id, configs }).into_iter().collect())
+}
+
+/// The group need not exist.
+pub fn alter_group_configs(image: &Image, group: &str, edits: &[ConfigEdit]) -> Proposed {
+    if !(1..=MAX_GROUP_ID_BYTES).contains(&group.len()) {
+        return Err(Reason::InvalidRequest.because(format!("a group id has 1 to {MAX_GROUP_ID_BYTES} bytes")));
+    }
+    let before = image.group_configs.get(group).cloned().unwrap_or_default();
+    let configs = edit(&before, edits, |name| Ok(config::find_group_setting(name)?), |_| None)?;
+    if configs == before {
+        return Ok(Vec::new());
+    }
+    if before.is_empty() && image.group_configs.len() >= MAX_CONFIGURED_GROUPS {
+        return Err(Reason::LimitReached.because(format!("at most {MAX_CONFIGURED_GROUPS} groups have configs")));
+    }
+    if !configs.is_empty() {
+        check_group_timing(image, &configs)?;
+    }
+    Ok(vec![Record::SetGroupConfigs { group: group.to_owned(), configs }])
+}
+
+fn check_group_timing(image: &Image, configs: &Configs) -> Result<(), Refusal> {
+    let in_force = |name: &str| {
+        let Some(own) = configs.get(name).and_then(|value| value.parse::<i64>().ok()) else {
+            return Ok(image.number(&format!("group.{name}")));
+        };
+        let bounds = ["min", "max"].map(|bound| name.replacen("consumer", &format!("group.consumer.{bound}"), 1));
+        let [min, max] = bounds.each_ref().map(|bound| image.number(bound));
+        let why = || format!("{name} must be from {min} to {max} ({}), not {own}", bounds.join(", "));
+        if (min..=max).contains(&own) { Ok(own) } else { Err(Reason::InvalidConfig.because(why())) }
+    };
+    if in_force(GROUP_SESSION_TIMEOUT)? <= in_force(GROUP_HEARTBEAT_INTERVAL)? {
+        let why = format!("{GROUP_SESSION_TIMEOUT} must be more than {GROUP_HEARTBEAT_INTERVAL}");
+        return Err(Reason::InvalidConfig.because(why));
+    }
+    Ok(())
 }
 
 /// `broker` is `None` for the whole cluster.

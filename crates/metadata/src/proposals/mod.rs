@@ -14,7 +14,7 @@ pub use brokers::{
     Actor, PRODUCER_ID_BLOCK, VolumeEvidence, confirm_deletions, fence_expired, fence_refused, register,
     reserve_producer_ids, resign, stop, unfence,
 };
-pub use configs::{ConfigEdit, alter_broker_configs, alter_topic_configs, declare, declare_more};
+pub use configs::{ConfigEdit, alter_broker_configs, alter_group_configs, alter_topic_configs, declare, declare_more};
 pub use gate::{Disruption, admit, check_volume_is_spare, has_caught_up, release, unregister};
 pub use leadership::{
     change_isr, confirm_synced, disown, elect_preferred, elect_unclean, hand_over, hand_over_all, reassign,

@@ -13,7 +13,7 @@ fn stored_swaps_of_level_1_give_their_stored_images() {
         image.commit(&swap);
         assert!(expected.is_none_or(|expected| expected == image), "line {number}: {image:#?}");
     }
-    assert_eq!(image.sequence, 29);
+    assert_eq!(image.sequence, 30);
 }
 
 #[test]
