@@ -68,8 +68,12 @@ impl Context {
         self.now.monotonic_ms + delay_ms.max(0) as u64
     }
 
+    /// The two are set apart, by different people. Members must not expire between heartbeats.
     pub fn heartbeat_interval_ms(&self, group_id: &str) -> i32 {
-        self.own_config(group_id, GROUP_HEARTBEAT_INTERVAL).unwrap_or(self.settings.consumer_heartbeat_interval_ms)
+        let own_ms = self.own_config(group_id, GROUP_HEARTBEAT_INTERVAL);
+        let (set_ms, timeout_ms) =
+            (own_ms.unwrap_or(self.settings.consumer_heartbeat_interval_ms), self.session_timeout_ms(group_id));
+        if set_ms < timeout_ms { set_ms } else { (timeout_ms / 3).max(1) }
     }
 
     pub fn session_timeout_ms(&self, group_id: &str) -> i32 {

@@ -128,6 +128,16 @@ fn a_group_has_its_own_timing_and_not_anothers() {
 }
 
 #[test]
+fn members_heartbeat_within_their_session_whatever_is_set() {
+    let mut h = Harness::new();
+    h.call(enter("a"));
+    h.advance(10_000);
+    h.configure_group("g", &[("consumer.heartbeat.interval.ms", "15000")]);
+    h.set("group.consumer.session.timeout.ms", 12_000);
+    assert_eq!(h.call(beat("a", 1)).heartbeat_interval_ms, 4000);
+}
+
+#[test]
 fn a_static_member_finds_its_partitions_waiting() {
     let mut h = Harness::new();
     h.call(as_instance("i", enter("a")));
