@@ -63,6 +63,7 @@ struct Found {
 
 struct Unread {
     view: Arc<View>,
+    position: Position,
     from_offset: i64,
     below_offset: i64,
     max_bytes: usize,
@@ -77,12 +78,13 @@ impl Unread {
         wait: Wait,
     ) -> Result<Option<(Slice, Vec<Aborted>)>, ReadError> {
         let (reader, from, below) = (&self.view.reader, self.from_offset, self.below_offset);
-        match self.isolation {
-            Isolation::ReadCommitted => reader.committed_slice(from, below, max_bytes, first, wait),
+        let located = match self.isolation {
+            Isolation::ReadCommitted => reader.committed_slice(from, below, max_bytes, first, wait)?,
             Isolation::ReadUncommitted => {
-                Ok(reader.slice_for_consumer(from, below, max_bytes, first, wait)?.map(|slice| (slice, Vec::new())))
+                reader.slice_for_consumer(from, below, max_bytes, first, wait)?.map(|slice| (slice, Vec::new()))
             }
-        }
+        };
+        Ok(located.filter(|_| self.view.continues(self.position)))
     }
 }
 
@@ -212,6 +214,7 @@ fn inspect(
         if found.read_from.is_none() && asked.fetch_offset < isolation.end_offset(position) {
             found.unread = Some(Unread {
                 view: view.clone(),
+                position,
                 from_offset: asked.fetch_offset,
                 below_offset: isolation.end_offset(position),
                 isolation,

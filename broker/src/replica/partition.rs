@@ -128,6 +128,7 @@ impl Local {
         self.view.publish(Position {
             serving,
             leader_epoch: self.state.leader_epoch,
+            log_generation: log.generation(),
             start_offset: log.start_offset(),
             last_stable_offset: log.last_stable_offset(),
             high_watermark: log.high_watermark(),

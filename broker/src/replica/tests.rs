@@ -202,6 +202,24 @@ fn a_follower_starts_afresh_unless_it_is_sure_to_get_every_tombstone_for_its_val
 }
 
 #[test]
+fn a_readers_bounds_outlast_appends_but_not_a_fresh_copy() {
+    let mut follower = Script::of(1);
+    follower.connect(1, 0, Direction::Inbound);
+    follower.receive(1, offer(0, 10));
+    follower.receive(1, append(0));
+    let view = follower.hosted.as_ref().unwrap().view(FIRST).unwrap().clone();
+    let earlier = view.position();
+    follower.receive(1, append(1));
+    assert!(view.continues(earlier));
+
+    let (Message::Offer(offer), Message::Append(append)) = (offer(0, 10), append(0)) else { unreachable!() };
+    follower.receive(1, Message::Offer(Offer { purged_below: 6, ..offer }));
+    follower.receive(1, Message::Append(Append { marks: Marks { purged_below: 6, ..append.marks }, ..append }));
+    assert_eq!(follower.end_offset(), earlier.end_offset);
+    assert!(!view.continues(earlier));
+}
+
+#[test]
 fn after_a_change_to_disk_a_leader_confirms_only_what_its_whole_isr_has_synced() {
     let mut leader = Script::leading();
     let set =

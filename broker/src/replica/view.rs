@@ -58,6 +58,7 @@ pub enum Serving {
 pub struct Position {
     pub serving: Serving,
     pub leader_epoch: i32,
+    pub log_generation: u64,
     pub start_offset: i64,
     pub last_stable_offset: i64,
     pub high_watermark: i64,
@@ -114,6 +115,13 @@ impl View {
 
     pub fn position(&self) -> Position {
         self.shared.lock().position
+    }
+
+    /// Whether the bounds of an earlier position still hold for what has been read since. A log that was cut may have
+    /// uncommitted records below them, or a transaction without its abort marker.
+    pub fn continues(&self, earlier: Position) -> bool {
+        let now = self.position();
+        (now.leader_epoch, now.log_generation) == (earlier.leader_epoch, earlier.log_generation)
     }
 
     /// The position now. `watcher` is woken once, at the next change of anything that a reader could be waiting for.

@@ -78,6 +78,11 @@ impl Log {
         self.dir.id
     }
 
+    /// Changes whenever the log is cut, reset or replaced.
+    pub fn generation(&self) -> u64 {
+        self.generation
+    }
+
     pub fn start_offset(&self) -> i64 {
         self.contents.start_offset
     }
