@@ -5,10 +5,10 @@ RELEASE := $(TARGET_DIR)/$(HOST)/release
 VENV := .cache/venv/bin
 # How many files of client tests run side by side. They mostly wait.
 WORKERS ?= 3
-SHELL_SCRIPTS := .ci/run tests/clients/fetch-clients tests/e2e/run tests/e2e/kube-sandbox tests/fuzz/run
+SHELL_SCRIPTS := .ci/run .ci/clippy tests/clients/fetch-clients tests/e2e/run tests/e2e/kube-sandbox tests/fuzz/run
 export TAFFRAIL_BROKER ?= $(TARGET_DIR)/debug/taffrail-broker
 
-.PHONY: test clients lint e2e release bench bench-failover bench-metadata bench-operator bench-roll bench-scrape drills generate test-java sim soak mutants fuzz
+.PHONY: test clients lint lint-rest e2e release bench bench-failover bench-metadata bench-operator bench-roll bench-scrape drills generate test-java sim soak mutants fuzz
 
 ## Every test that needs no Kubernetes. Needs no root.
 test: clients
@@ -19,10 +19,12 @@ test: clients
 clients:
 	tests/clients/fetch-clients
 
-## Needs shellcheck, helm and cargo-deny on PATH.
-lint: clients
-	cargo fmt --all --check
+lint: lint-rest
 	cargo clippy --locked --workspace --all-targets -- -D warnings
+
+## Needs shellcheck, helm and cargo-deny on PATH.
+lint-rest: clients
+	cargo fmt --all --check
 	cargo deny --locked check licenses sources
 	$(VENV)/ruff check tests bench examples
 	$(VENV)/ruff format --check tests bench examples
