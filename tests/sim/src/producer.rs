@@ -79,7 +79,9 @@ impl World {
         let (state, seen) = (image.partition(partition)?, &mut self.ledger.history(partition).epoch_seen_by_clients);
         *seen = state.leader_epoch.max(*seen);
         let leader = state.leader.filter(|_| state.leader_epoch == *seen)?;
-        image.brokers.get(&leader)?.registration.peer.host.parse().ok()
+        let pid = image.brokers.get(&leader)?.registration.peer.host.parse().ok()?;
+        // One that is still starting takes no connection. It would lose the first requests and take the later ones.
+        self.running(pid).map(|_| pid)
     }
 
     fn send_batches(&mut self, index: usize) {
