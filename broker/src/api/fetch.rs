@@ -65,19 +65,22 @@ struct Unread {
     view: Arc<View>,
     position: Position,
     from_offset: i64,
-    below_offset: i64,
     max_bytes: usize,
     isolation: Isolation,
 }
 
 impl Unread {
+    fn below_offset(&self) -> i64 {
+        self.isolation.end_offset(self.position)
+    }
+
     fn locate(
         &self,
         max_bytes: usize,
         first: FirstBatch,
         wait: Wait,
     ) -> Result<Option<(Slice, Vec<Aborted>)>, ReadError> {
-        let (reader, from, below) = (&self.view.reader, self.from_offset, self.below_offset);
+        let (reader, from, below) = (&self.view.reader, self.from_offset, self.below_offset());
         let located = match self.isolation {
             Isolation::ReadCommitted => reader.committed_slice(from, below, max_bytes, first, wait)?,
             Isolation::ReadUncommitted => {
@@ -91,7 +94,7 @@ impl Unread {
 impl Found {
     /// Whether the client should hear of it without waiting for `min_bytes`.
     fn is_urgent(&self) -> bool {
-        let more_behind = |unread: &Unread| self.slice.as_ref().is_some_and(|s| s.next_offset < unread.below_offset);
+        let more_behind = |unread: &Unread| self.slice.as_ref().is_some_and(|s| s.next_offset < unread.below_offset());
         self.has_news() || self.unread.as_ref().is_some_and(more_behind)
     }
 
@@ -216,7 +219,6 @@ fn inspect(
                 view: view.clone(),
                 position,
                 from_offset: asked.fetch_offset,
-                below_offset: isolation.end_offset(position),
                 isolation,
                 max_bytes: asked.partition_max_bytes.max(0) as usize,
             });

@@ -1,7 +1,7 @@
 //! The fixed limits. Together they keep the largest batch under [`MAX_BATCH_BYTES`].
 
 /// A group id, member id, instance id, rack, protocol type or protocol name. A longer client id is cut short.
-pub const MAX_ID_BYTES: usize = 1024;
+pub const MAX_ID_BYTES: usize = taffrail_metadata::MAX_GROUP_ID_BYTES;
 /// The protocols that one classic member offers.
 pub const MAX_PROTOCOLS: usize = 100;
 /// What is stored of one member: its ids, and its subscription or the metadata of its protocols.

@@ -34,3 +34,4 @@ pub const FORMAT_LEVEL: u16 = 1;
 
 /// The most partitions that one cluster holds, over all its topics.
 pub const MAX_PARTITIONS: usize = 100_000;
+pub const MAX_GROUP_ID_BYTES: usize = 1024;

@@ -86,6 +86,24 @@ impl Image {
         overrides: &'a Configs,
         setting: &'static Setting,
     ) -> impl Iterator<Item = Sourced<'a>> {
+        self.values_over_inherited(Some(overrides), Source::Topic, setting)
+    }
+
+    /// The same for a group config.
+    pub fn group_values<'a>(
+        &'a self,
+        group: &str,
+        setting: &'static Setting,
+    ) -> impl Iterator<Item = Sourced<'a>> + use<'a> {
+        self.values_over_inherited(self.group_configs.get(group), Source::Group, setting)
+    }
+
+    fn values_over_inherited<'a>(
+        &'a self,
+        overrides: Option<&'a Configs>,
+        own_source: Source,
+        setting: &'static Setting,
+    ) -> impl Iterator<Item = Sourced<'a>> {
         let sourced = |value: &'a str, source| Sourced { name: setting.name, value: value.into(), source };
         let layers = [(&self.cluster_configs, Source::AllBrokers), (&self.declared_settings, Source::Declared)];
         let inherited = layers.into_iter().flat_map(move |(layer, source)| {
@@ -98,21 +116,8 @@ impl Image {
                 Some(Sourced { name, value, source })
             })
         });
-        let own = overrides.get(setting.name).map(|value| sourced(value, Source::Topic));
+        let own = overrides.and_then(|own| own.get(setting.name)).map(|value| sourced(value, own_source));
         own.into_iter().chain(inherited).chain(setting.default.map(|value| sourced(value, Source::Default)))
-    }
-
-    /// The same for a group config.
-    pub fn group_values<'a>(
-        &'a self,
-        group: &str,
-        setting: &'static Setting,
-    ) -> impl Iterator<Item = Sourced<'a>> + use<'a> {
-        static NONE: Configs = Configs::new();
-        self.topic_values(self.group_configs.get(group).unwrap_or(&NONE), setting).map(|found| match found.source {
-            Source::Topic => Sourced { source: Source::Group, ..found },
-            _ => found,
-        })
     }
 
     pub fn topic_value<'a>(&'a self, overrides: &'a Configs, setting: &'static Setting) -> Option<Sourced<'a>> {

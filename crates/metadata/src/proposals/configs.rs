@@ -2,10 +2,20 @@
 
 use super::Proposed;
 use crate::config::{self, Configs, Effect, GROUP_HEARTBEAT_INTERVAL, GROUP_SESSION_TIMEOUT, Kind, Scope, Setting};
-use crate::{BrokerId, Image, Reason, Record, Refusal};
+use crate::{BrokerId, Image, MAX_GROUP_ID_BYTES, Reason, Record, Refusal};
 
 const MAX_CONFIGURED_GROUPS: usize = 5_000;
-const MAX_GROUP_ID_BYTES: usize = 1024;
+/// The broker settings for a group config: its default, its least value and its greatest.
+const SESSION_SETTINGS: [&str; 3] = [
+    "group.consumer.session.timeout.ms",
+    "group.consumer.min.session.timeout.ms",
+    "group.consumer.max.session.timeout.ms",
+];
+const HEARTBEAT_SETTINGS: [&str; 3] = [
+    "group.consumer.heartbeat.interval.ms",
+    "group.consumer.min.heartbeat.interval.ms",
+    "group.consumer.max.heartbeat.interval.ms",
+];
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum ConfigEdit {
@@ -70,16 +80,15 @@ pub fn alter_group_configs(image: &Image, group: &str, edits: &[ConfigEdit]) -> 
 }
 
 fn check_group_timing(image: &Image, configs: &Configs) -> Result<(), Refusal> {
-    let in_force = |name: &str| {
+    let in_force = |name: &str, [inherited, least, most]: [&str; 3]| {
         let Some(own) = configs.get(name).and_then(|value| value.parse::<i64>().ok()) else {
-            return Ok(image.number(&format!("group.{name}")));
+            return Ok(image.number(inherited));
         };
-        let bounds = ["min", "max"].map(|bound| name.replacen("consumer", &format!("group.consumer.{bound}"), 1));
-        let [min, max] = bounds.each_ref().map(|bound| image.number(bound));
-        let why = || format!("{name} must be from {min} to {max} ({}), not {own}", bounds.join(", "));
+        let (min, max) = (image.number(least), image.number(most));
+        let why = || format!("{name} must be from {min} to {max} ({least}, {most}), not {own}");
         if (min..=max).contains(&own) { Ok(own) } else { Err(Reason::InvalidConfig.because(why())) }
     };
-    if in_force(GROUP_SESSION_TIMEOUT)? <= in_force(GROUP_HEARTBEAT_INTERVAL)? {
+    if in_force(GROUP_SESSION_TIMEOUT, SESSION_SETTINGS)? <= in_force(GROUP_HEARTBEAT_INTERVAL, HEARTBEAT_SETTINGS)? {
         let why = format!("{GROUP_SESSION_TIMEOUT} must be more than {GROUP_HEARTBEAT_INTERVAL}");
         return Err(Reason::InvalidConfig.because(why));
     }
