@@ -50,7 +50,7 @@ impl Follower {
             return self.ask_again(local, session, cx);
         }
         let (id, log) = (log_id(local.id), local.log(cx));
-        let (start_offset, end_offset) = (log.start_offset(), log.end_offset());
+        let (start_offset, end_offset, generation) = (log.start_offset(), log.end_offset(), log.generation());
         let ours: Vec<(i32, i64)> = log.epochs().iter().map(|run| (run.epoch, run.start_offset)).collect();
         // Records of this very epoch came from this leader, perhaps after it made the offer.
         let agreed = match log.last_epoch() == Some(offer.leader_epoch) {
@@ -71,6 +71,10 @@ impl Follower {
             None if ours.is_empty() && (start_offset, end_offset) == (floor, floor) => Ok(()),
             None => cx.volume.reset(id, floor, offer.purged_below),
         };
+        if local.log(cx).generation() != generation {
+            // Readers must not go by the old bounds until the round ends.
+            local.publish(Serving::No, cx);
+        }
         let (partition, leader_epoch) = (local.id, offer.leader_epoch);
         if let Err(error) = cut {
             if let taffrail_log::Error::Damaged(damage) = &error {

@@ -220,7 +220,9 @@ impl Remote {
         }
         let target = ReadTarget { partition: local.id, follower: self.broker, session, leader_epoch, from_offset };
         let max_bytes = max_bytes.min(MAX_SLICE_BYTES);
-        let job = Locate { target, reader: local.view.reader.clone(), below_offset: log.end_offset(), max_bytes };
+        // One bad batch costs a follower the whole slice, and the sound ones may be all that it needs to join the ISR.
+        let below_offset = log.damage_above(from_offset).unwrap_or(log.end_offset());
+        let job = Locate { target, reader: local.view.reader.clone(), below_offset, max_bytes };
         let found = match locate(&job, Wait::Never) {
             Ok(Some(slice)) if !slice.is_cached() => Err(ReadError::WouldBlock),
             found => found,

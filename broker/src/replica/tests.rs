@@ -3,9 +3,11 @@
 mod transactions;
 
 use std::collections::BTreeMap;
+use std::ops::ControlFlow;
+use std::path::Path;
 use std::sync::Arc;
 
-use taffrail_log::{SimDisk, Volume, VolumeOptions};
+use taffrail_log::{Chore, Disk, SimDisk, Volume, VolumeOptions};
 use taffrail_metadata::proposals::Actor;
 use taffrail_metadata::{BrokerId, Election, Endpoint, Image, PartitionId, Record, Registration, Trust};
 use taffrail_protocol::ErrorCode;
@@ -24,12 +26,14 @@ const SECOND: PartitionId = PartitionId { topic: TOPIC, index: 1 };
 /// One of three brokers. Broker 0 leads both partitions, and its syncs finish at once.
 struct Script {
     engine: Engine,
+    disk: SimDisk,
     image: Image,
     now: Now,
     hosted: Option<Arc<Hosted>>,
     sent: Vec<(SessionId, Message)>,
     proposed: Vec<Change>,
     hung_up: Vec<SessionId>,
+    chores: Vec<Chore>,
 }
 
 fn actor(id: BrokerId) -> Actor {
@@ -64,10 +68,11 @@ impl Script {
         let assignment = vec![[0, 1, 2][..].into(); 2];
         image.apply(&Record::CreateTopic { id: TOPIC, name: "t".into(), configs: BTreeMap::new(), assignment });
         let options = VolumeOptions { journal_bytes: 1 << 20, journal_growth: 1, ..Default::default() };
-        let (volume, _) = Volume::open_with(Arc::new(SimDisk::new(0)), "/logs", options, 0).unwrap();
+        let disk = SimDisk::new(0);
+        let (volume, _) = Volume::open_with(Arc::new(disk.clone()), "/logs", options, 0).unwrap();
         let engine = Engine::new(actor(me), volume, Arc::new(image.clone()), Now::default());
-        let (hosted, sent, proposed, hung_up) = Default::default();
-        let mut script = Self { engine, image, now: Now::default(), hosted, sent, proposed, hung_up };
+        let (hosted, sent, proposed, hung_up, chores) = Default::default();
+        let mut script = Self { engine, disk, image, now: Now::default(), hosted, sent, proposed, hung_up, chores };
         script.flush();
         script
     }
@@ -101,11 +106,18 @@ impl Script {
                     synced = true;
                 }
                 Effect::Read(job) => self.engine.handle(Input::ReadDone(job.run()), self.now),
-                Effect::Chore(_) => {}
+                Effect::Chore(chore) => self.chores.push(chore),
                 Effect::Fail(reason) => panic!("{reason}"),
             }
         }
         if synced {
+            self.flush();
+        }
+    }
+
+    fn do_chores(&mut self) {
+        while let Some(chore) = self.chores.pop() {
+            self.engine.handle(Input::ChoreDone(chore.run(&mut |_| ControlFlow::Continue(()))), self.now);
             self.flush();
         }
     }
@@ -217,6 +229,42 @@ fn a_readers_bounds_outlast_appends_but_not_a_fresh_copy() {
     follower.receive(1, Message::Append(Append { marks: Marks { purged_below: 6, ..append.marks }, ..append }));
     assert_eq!(follower.end_offset(), earlier.end_offset);
     assert!(!view.continues(earlier));
+}
+
+#[test]
+fn a_follower_stops_serving_as_its_log_is_cut_and_not_a_round_later() {
+    let mut follower = Script::of(1);
+    follower.connect(1, 0, Direction::Inbound);
+    follower.receive(1, offer(0, 10));
+    follower.receive(1, append(0));
+    let view = follower.hosted.as_ref().unwrap().view(FIRST).unwrap().clone();
+    let Message::Offer(offer) = offer(0, 10) else { unreachable!() };
+    let messages = vec![Message::Offer(Offer { purged_below: 6, ..offer })];
+    follower.engine.handle(Input::Received { session: 1, messages }, follower.now);
+    assert_eq!((view.position().serving, view.position().end_offset), (Serving::No, 0));
+}
+
+#[test]
+fn a_damaged_leader_sends_the_batches_before_the_damage_by_themselves() {
+    let mut leader = Script::leading();
+    (0..4).for_each(|_| drop(leader.write(FIRST, 100)));
+    leader.flush();
+    let segment = Path::new("/logs").join(context::log_id(FIRST).to_string()).join(format!("{:020}.log", 0));
+    let batch_bytes = leader.disk.size_bytes(&segment).unwrap() / 4;
+    leader.disk.corrupt(&segment, 3 * batch_bytes - 1).unwrap();
+    leader.receive(1, Message::BadChecksum { partition: FIRST, from_offset: 0 });
+    leader.do_chores();
+
+    leader.connect(3, 1, Direction::Outbound);
+    leader.flush();
+    leader.receive(3, Message::Joined { partition: FIRST, leader_epoch: 0, progress: holding(0, 0) });
+    let slices = leader.sent.iter().filter_map(|(session, message)| match message {
+        Message::Append(Append { from_offset, payload: Payload::File(slice), .. }) if *session == 3 => {
+            Some(*from_offset..slice.next_offset)
+        }
+        _ => None,
+    });
+    assert_eq!(slices.collect::<Vec<_>>(), [0..2, 2..4]);
 }
 
 #[test]

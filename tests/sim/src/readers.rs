@@ -9,15 +9,13 @@ use crate::Checked;
 use crate::ledger::Identity;
 use crate::world::{Event, Pid, World};
 
-const NO_BATCH: &str = "no batch is found";
-
 /// The batches from `from_offset` up to `below_offset`, or up to the first that cannot be read, with the reason.
 pub fn read_batches(view: &View, mut from_offset: i64, below_offset: i64) -> (Vec<Batch>, Option<String>) {
     let mut batches = Vec::new();
     loop {
         let bytes = match view.reader.slice(from_offset, below_offset, 1 << 20, FirstBatch::Always, Wait::Block) {
             Ok(Some(slice)) => slice.read().map_err(|error| error.to_string()),
-            Ok(None) if from_offset < below_offset => Err(format!("{NO_BATCH} from {from_offset} on")),
+            Ok(None) if from_offset < below_offset => Err(format!("no batch is found from {from_offset} on")),
             Ok(None) | Err(ReadError::Deleted) => return (batches, None),
             Err(ReadError::OutOfRange { start_offset }) => {
                 from_offset = start_offset;
@@ -56,7 +54,6 @@ impl World {
     fn read(&mut self, pid: Pid, partition: PartitionId, view: &View) -> Checked {
         let (position, from_start) = (view.position(), self.one_in(300));
         let Some(running) = self.running(pid) else { return Ok(()) };
-        let is_mid_round = running.has_unflushed_input();
         let (broker, cursor) = (running.me.id, running.read_up_to.entry(partition).or_default());
         let (from_offset, stable_offset) = if from_start { (0, 0) } else { *cursor };
         if from_offset >= position.high_watermark {
@@ -65,8 +62,6 @@ impl World {
         *cursor = (position.high_watermark, position.last_stable_offset);
         self.read_transactions(partition, view, stable_offset)?;
         let (batches, fault) = read_batches(view, from_offset, position.high_watermark);
-        // A log that was cut gets its new position at the end of the round. Until then a consumer's fetch is empty.
-        let fault = fault.filter(|fault| !(is_mid_round && fault.starts_with(NO_BATCH)));
         if let Some(fault) = fault.filter(|fault| !fault.contains("simulated") && !self.ledger.was_damaged(broker)) {
             return Err(crate::Violation(format!("broker {broker} cannot read {partition}: {fault}")));
         }

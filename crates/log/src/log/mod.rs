@@ -171,6 +171,11 @@ impl Log {
         self.unusable.as_deref().or(self.blemishes.first().map(|first| &first.damage))
     }
 
+    /// Where the first known damage above `offset` begins.
+    pub fn damage_above(&self, offset: i64) -> Option<i64> {
+        self.blemishes.iter().map(|blemish| blemish.damage.offset).filter(|damaged| *damaged > offset).min()
+    }
+
     /// False after damage that opening found. Such a log looks empty, and can only be set aside, salvaged, reset or
     /// deleted. Until then its files are left as they are.
     pub fn is_usable(&self) -> bool {

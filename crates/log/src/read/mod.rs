@@ -225,7 +225,10 @@ fn find_indexed(
         cursor = Cursor::new(file, inside.value as u64..summary.size_bytes, bounds.from_offset, Reading::Headers(wait));
     }
     let mut last = first;
-    while let Some(batch) = cursor.next()?.filter(|batch| is_wanted(batch) && batch.end() <= max_end) {
+    // The header after the last one that is wanted may be damaged.
+    while last.header.next_offset() < bounds.below_offset
+        && let Some(batch) = cursor.next()?.filter(|batch| is_wanted(batch) && batch.end() <= max_end)
+    {
         last = batch;
     }
     Ok(span(last.end(), last.header.next_offset()))

@@ -73,6 +73,8 @@ fn a_read_never_passes_over_a_batch_whose_offsets_are_damaged() {
         bench.open();
         let read = bench.log(A).reader().slice(1, 3, 1 << 20, FirstBatch::Always, Wait::Block);
         assert!(matches!(&read, Err(ReadError::Damaged(damage)) if damage.position == position), "{byte}: {read:?}");
+        let before = bench.log(A).reader().slice(0, 1, 1 << 20, FirstBatch::Always, Wait::Block);
+        assert_eq!(before.unwrap().map(|slice| slice.next_offset), Some(1));
     }
 }
 
