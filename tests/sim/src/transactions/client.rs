@@ -27,6 +27,8 @@ pub(super) struct Client {
     protocol: Protocol,
     producer: Option<Producer>,
     sequences: BTreeMap<PartitionId, i32>,
+    /// The offset of its last write to each partition.
+    last_written: BTreeMap<PartitionId, i64>,
     attempt: usize,
     steps: VecDeque<Op>,
     /// The answer to the first of `steps`, and until when it is waited for.
@@ -69,6 +71,7 @@ impl Client {
             protocol: Protocol::V2,
             producer: None,
             sequences: BTreeMap::new(),
+            last_written: BTreeMap::new(),
             attempt: 0,
             steps: [Op::Init].into(),
             pending: None,
@@ -237,7 +240,12 @@ impl World {
             (_, Err(error)) if error.is_retriable() || error == ErrorCode::CONCURRENT_TRANSACTIONS => {}
             (_, Err(error)) => {
                 let is_fenced = [ErrorCode::PRODUCER_FENCED, ErrorCode::INVALID_PRODUCER_EPOCH].contains(&error);
-                require!(is_fenced || !binds, "LOST: {} is answered with {error}", client.describe());
+                // As in Kafka, a replica that began between a producer's last record and its marker expects sequence 0.
+                let is_forgotten = error == ErrorCode::OUT_OF_ORDER_SEQUENCE_NUMBER
+                    && client.protocol == Protocol::V1
+                    && matches!(op, Op::Write(id, _)
+                        if client.last_written.get(&id).is_some_and(|last| *last < self.ledger.history(id).trim_asked));
+                require!(is_fenced || is_forgotten || !binds, "LOST: {} is answered with {error}", client.describe());
                 client.producer.take_if(|_| matches!(op, Op::Init));
                 client.steps = [Op::Init].into();
             }
@@ -265,6 +273,7 @@ impl World {
                 match op {
                     Op::Write(partition, number) => {
                         *client.sequences.entry(partition).or_default() += 1;
+                        client.last_written.insert(partition, offset);
                         return self.place_write(attempt, number, offset);
                     }
                     Op::ReadOffset => {
