@@ -15,6 +15,8 @@ const MIN_SENDFILE_BYTES: usize = 8 << 10;
 const MAX_GATHERED: usize = 128;
 /// About the most that is read from files before it is sent.
 const MAX_COPIED_BYTES: usize = 64 << 10;
+/// A fast reader never fills its socket, so the thread's other connections get a turn after this much from files.
+const BYTES_PER_TURN: usize = 256 << 10;
 
 pub enum Chunk {
     Bytes(Bytes),
@@ -33,6 +35,7 @@ pub(super) fn held_bytes(chunks: &[Chunk]) -> usize {
 
 pub async fn send(stream: &Stream, chunks: impl IntoIterator<Item = Chunk>) -> io::Result<()> {
     let mut gathered = Gathered { stream, buffers: Vec::new(), copied_bytes: 0 };
+    let mut turn = Turn::default();
     for chunk in chunks {
         let slice = match chunk {
             // After `MORE`, the kernel holds bytes back until further ones come.
@@ -46,17 +49,34 @@ pub async fn send(stream: &Stream, chunks: impl IntoIterator<Item = Chunk>) -> i
         };
         if let Some(socket) = stream.bare().filter(|_| slice.len >= MIN_SENDFILE_BYTES && slice.raw().is_some()) {
             gathered.send(SendFlags::MORE).await?;
-            send_file(stream, socket, &slice).await?;
+            send_file(stream, socket, &slice, &mut turn).await?;
             continue;
         }
         for start in (0..slice.len).step_by(MAX_COPIED_BYTES) {
             gathered.make_room().await?;
             let piece = slice.read_part(start..slice.len.min(start + MAX_COPIED_BYTES))?;
+            turn.spend(piece.len()).await;
             gathered.copied_bytes += piece.len();
             gathered.buffers.push(piece);
         }
     }
     gathered.send(SendFlags::empty()).await
+}
+
+#[derive(Default)]
+struct Turn {
+    spent_bytes: usize,
+}
+
+impl Turn {
+    /// Called before the bytes are sent, so that nothing waits after the last of them.
+    async fn spend(&mut self, bytes: usize) {
+        self.spent_bytes += bytes;
+        if self.spent_bytes > BYTES_PER_TURN {
+            self.spent_bytes = bytes;
+            tokio::task::yield_now().await;
+        }
+    }
 }
 
 /// Buffers that leave in one system call.
@@ -89,14 +109,16 @@ async fn cached(slice: Slice) -> io::Result<Slice> {
     tokio::task::spawn_blocking(move || slice.warm().map(|()| slice)).await?
 }
 
-async fn send_file(stream: &Stream, socket: &TcpStream, slice: &Slice) -> io::Result<()> {
+async fn send_file(stream: &Stream, socket: &TcpStream, slice: &Slice, turn: &mut Turn) -> io::Result<()> {
     let (file, mut position) = slice.raw().ok_or(io::ErrorKind::Unsupported)?;
     let mut unsent = slice.len;
     while unsent > 0 {
+        let piece = unsent.min(BYTES_PER_TURN);
+        turn.spend(piece).await;
         // A slow reader can keep a range waiting while the log is cut and written again.
         let write = || match slice.is_truncated() {
             true => Ok(0),
-            false => Ok(rustix::fs::sendfile(socket, file, Some(&mut position), unsent)?),
+            false => Ok(rustix::fs::sendfile(socket, file, Some(&mut position), piece)?),
         };
         match socket.async_io(Interest::WRITABLE, write).await? {
             0 => return Err(io::Error::other("a segment was truncated while it was being sent")),

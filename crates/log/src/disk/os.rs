@@ -189,6 +189,8 @@ mod platform {
     use std::os::fd::AsRawFd;
     use std::sync::atomic::{AtomicBool, Ordering};
 
+    use rustix::io::{ReadWriteFlags, preadv2};
+
     /// The same on x86-64 and arm64. The libc crate does not name it yet.
     const SYS_CACHESTAT: libc::c_long = 451;
 
@@ -205,7 +207,7 @@ mod platform {
         }
     }
 
-    /// One system call, where the kernel has it (6.5). "No" proves nothing: overlayfs always says so.
+    /// Cheaper than a map, where the kernel has `cachestat` (6.5). "No" proves nothing: overlayfs always says so.
     pub fn is_known_cached(file: &File, position: u64, size_bytes: u64) -> bool {
         static MISSING: AtomicBool = AtomicBool::new(false);
         if MISSING.load(Ordering::Relaxed) {
@@ -220,6 +222,12 @@ mod platform {
         }
         let page_bytes = rustix::param::page_size() as u64;
         counts[0] >= (position + size_bytes).div_ceil(page_bytes) - position / page_bytes
+            && has_arrived(file, position + size_bytes - 1)
+    }
+
+    /// `cachestat` also counts the pages that read-ahead is still waiting for.
+    fn has_arrived(file: &File, position: u64) -> bool {
+        preadv2(file, &mut [io::IoSliceMut::new(&mut [0])], position, ReadWriteFlags::NOWAIT).is_ok()
     }
 }
 
@@ -233,5 +241,27 @@ mod platform {
 
     pub fn is_known_cached(_: &File, _: u64, _: u64) -> bool {
         false
+    }
+}
+
+#[cfg(all(test, target_os = "linux"))]
+mod tests {
+    use rustix::fs::{Advice, fadvise};
+
+    use super::*;
+
+    #[test]
+    fn a_page_that_is_still_on_its_way_is_not_cached() {
+        let dir = tempfile::tempdir_in(std::env::current_exe().unwrap().parent().unwrap()).unwrap();
+        let file = OsDisk.create(&dir.path().join("file")).unwrap();
+        file.write_at(0, &vec![1; 128 << 10]).unwrap();
+        file.sync().unwrap();
+        let (descriptor, first_page) = (file.descriptor().unwrap(), file.map(1).unwrap());
+        for _ in 0..50 {
+            fadvise(descriptor, 0, None, Advice::DontNeed).unwrap();
+            fadvise(descriptor, 0, None, Advice::WillNeed).unwrap();
+            assert!(!file.is_cached(0, 1) || first_page.is_resident());
+            file.read_at(0, &mut vec![0; 128 << 10]).unwrap();
+        }
     }
 }
