@@ -7,6 +7,7 @@ mod payload;
 mod plot;
 mod report;
 mod scratch;
+mod segments;
 mod stats;
 mod threads;
 mod usage;

@@ -1,5 +1,6 @@
 //! The CPU time and memory of processes and threads.
 
+use std::path::PathBuf;
 use std::time::Duration;
 use std::{fs, thread};
 
@@ -9,7 +10,6 @@ use rustix::time::{ClockId, clock_gettime};
 const QUIET_WINDOW: Duration = Duration::from_millis(200);
 const QUIET_CPU_S: f64 = 0.015;
 const MAX_QUIET_WINDOWS: usize = 25;
-const LARGE_SEGMENT_BYTES: u64 = 4 << 20;
 
 pub struct Processes(Vec<u32>);
 
@@ -34,20 +34,13 @@ impl Processes {
         })
     }
 
-    /// Drops the large segments that they have open from the page cache. The small ones are being written to.
-    pub fn evict_files(&self) -> Result<()> {
+    /// The links under /proc to the files that they have open.
+    pub fn descriptors(&self) -> Result<Vec<PathBuf>> {
+        let mut links = Vec::new();
         for pid in &self.0 {
-            for entry in fs::read_dir(format!("/proc/{pid}/fd"))?.flatten() {
-                // It may have been closed since.
-                if fs::read_link(entry.path()).is_ok_and(|path| path.extension().is_some_and(|own| own == "log"))
-                    && fs::metadata(entry.path()).is_ok_and(|found| found.len() >= LARGE_SEGMENT_BYTES)
-                    && let Ok(file) = fs::File::open(entry.path())
-                {
-                    rustix::fs::fadvise(file, 0, None, rustix::fs::Advice::DontNeed)?;
-                }
-            }
+            links.extend(fs::read_dir(format!("/proc/{pid}/fd"))?.flatten().map(|entry| entry.path()));
         }
-        Ok(())
+        Ok(links)
     }
 
     /// Waits a few seconds at most for earlier work to end, so that it is not charged to the next row.

@@ -34,6 +34,11 @@ impl<'a> Consumer<'a> {
 
     /// Returns the bytes of values read.
     pub fn read_all(&mut self) -> Result<u64> {
+        self.read_all_reporting(|_, _| Ok(()))
+    }
+
+    /// Tells `report` how many bytes of values a partition has given, whenever it gives more.
+    pub fn read_all_reporting(&mut self, report: impl Fn(i32, u64) -> Result<()>) -> Result<u64> {
         let mut cursors: Vec<_> =
             self.ends.iter().map(|&end| Cursor { next: Place { number: 0, markers: 0, ..end }, end }).collect();
         let (mut batches, mut progressed) = (0, Instant::now());
@@ -45,8 +50,10 @@ impl<'a> Consumer<'a> {
             check(response.error_code).context("cannot fetch")?;
             for data in response.responses.into_iter().flat_map(|topic| topic.partitions) {
                 let cursor = cursors.iter_mut().find(|cursor| cursor.end.partition == data.partition_index);
-                let taken = self.take(data, cursor.context("a partition came that was not asked for")?)?;
+                let cursor = cursor.context("a partition came that was not asked for")?;
+                let taken = self.take(data, cursor)?;
                 if taken > 0 {
+                    report(cursor.end.partition, u64::from(cursor.next.number) * self.payload.value_bytes())?;
                     (batches, progressed) = (batches + taken, Instant::now());
                 }
             }

@@ -74,7 +74,7 @@ impl Workload {
 
     pub fn run(&self, bench: &Bench) -> Result<Row> {
         bench.brokers.await_quiet()?;
-        if matches!(self.work, Work::Produce(_) | Work::Transact(_) | Work::TlsProduce(_) | Work::ColdConsumer(_)) {
+        if matches!(self.work, Work::Produce(_) | Work::Transact(_) | Work::TlsProduce(_)) {
             warm_memory(4 * bench.budget.bytes)?;
         }
         let figures = match &self.work {
