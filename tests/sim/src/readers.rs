@@ -15,7 +15,9 @@ pub fn read_batches(view: &View, mut from_offset: i64, below_offset: i64) -> (Ve
     loop {
         let bytes = match view.reader.slice(from_offset, below_offset, 1 << 20, FirstBatch::Always, Wait::Block) {
             Ok(Some(slice)) => slice.read().map_err(|error| error.to_string()),
-            Ok(None) if from_offset < below_offset => Err(format!("no batch is found from {from_offset} on")),
+            Ok(None) if from_offset < below_offset && !is_gap(view, from_offset, below_offset) => {
+                Err(format!("no batch is found from {from_offset} on"))
+            }
             Ok(None) | Err(ReadError::Deleted) => return (batches, None),
             Err(ReadError::OutOfRange { start_offset }) => {
                 from_offset = start_offset;
@@ -35,6 +37,13 @@ pub fn read_batches(view: &View, mut from_offset: i64, below_offset: i64) -> (Ve
             return (batches, Some(reason));
         }
     }
+}
+
+/// A crash can set a high watermark back to just after a batch that compaction has removed.
+fn is_gap(view: &View, from_offset: i64, below_offset: i64) -> bool {
+    let first = view.reader.slice(from_offset, i64::MAX, 0, FirstBatch::Always, Wait::Block).ok().flatten();
+    let first = first.and_then(|slice| Batch::split(slice.read().ok()?).next()?.ok());
+    first.is_some_and(|batch| batch.header.base_offset() >= below_offset)
 }
 
 impl World {
