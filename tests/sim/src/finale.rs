@@ -2,8 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use taffrail_broker::replica::Serving;
-use taffrail_metadata::{BrokerId, Harm, Partition, PartitionId, proposals};
+use taffrail_metadata::{BrokerId, Harm, PartitionId, proposals};
 
 use crate::ledger::Identity;
 use crate::process::Process;
@@ -39,13 +38,6 @@ impl World {
     pub fn finale(&mut self) -> Checked {
         let image = self.image();
         self.ask_a_person();
-        if self.now_ms > self.healed_ms.unwrap_or(0) + RECOVERY_LIMIT_MS / 2 {
-            for (id, partition) in image.partitions() {
-                if self.ledger.history(id).forfeit.is_none() && self.has_only_doubted_heirs(id, partition) {
-                    self.ledger.history(id).forfeit = Some("partitions whose damaged leader has only doubted heirs");
-                }
-            }
-        }
         if let Some(waiting_for) =
             self.unsettled_replicas().or_else(|| self.unsettled_clients()).or_else(|| self.unsettled_transactions())
         {
@@ -121,25 +113,6 @@ impl World {
             .partition(id)
             .and_then(|state| state.leader.filter(|leader| !state.can_spare(*leader, Harm::Blemished, &self.image())));
         self.ledger.history(id).forfeit.is_some() && alone.is_some_and(|leader| self.shows_damage(leader, id))
-    }
-
-    /// The others have copied all up to the leader's damage. They died with unsynced records, and so cannot tell whether
-    /// they once acknowledged what follows, even where we know that they did not.
-    fn has_only_doubted_heirs(&mut self, id: PartitionId, state: &Partition) -> bool {
-        let Some(leader) = state.leader.filter(|leader| state.isr[..] == [*leader]) else { return false };
-        let Some(view) = self.view(leader, id).filter(|_| self.ledger.was_damaged(leader)) else { return false };
-        let (sound, fault) = read_batches(&view, 0, view.position().end_offset);
-        let sound_end = sound.last().map_or(0, |last| last.header.next_offset());
-        let Serving::Leader { epoch_start_offset } = view.position().serving else { return false };
-        let needed = epoch_start_offset.max(view.position().high_watermark);
-        let heirs: Vec<_> = state.quorum.iter().filter(|broker| **broker != leader).collect();
-        let is_held_up = |broker: &BrokerId| {
-            self.view(*broker, id).is_some_and(|own| (sound_end..needed).contains(&own.position().end_offset))
-        };
-        fault.is_some()
-            && !heirs.is_empty()
-            && heirs.iter().all(|heir| state.doubted.contains(heir))
-            && state.replicas.iter().filter(|broker| **broker != leader).all(is_held_up)
     }
 
     pub fn view(
