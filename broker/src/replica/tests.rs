@@ -93,6 +93,15 @@ impl Script {
         script
     }
 
+    /// Broker 1, which has one record from broker 0 on session 1.
+    fn following() -> Self {
+        let mut script = Self::of(1);
+        script.connect(1, 0, Direction::Inbound);
+        script.receive(1, offer(0, 10));
+        script.receive(1, append(0));
+        script
+    }
+
     fn flush(&mut self) {
         let mut synced = false;
         for effect in self.engine.flush(self.now) {
@@ -154,8 +163,12 @@ impl Script {
         outcomes
     }
 
+    fn view(&self) -> Arc<View> {
+        self.hosted.as_ref().unwrap().view(FIRST).unwrap().clone()
+    }
+
     fn end_offset(&self) -> i64 {
-        self.hosted.as_ref().unwrap().view(FIRST).unwrap().position().end_offset
+        self.view().position().end_offset
     }
 }
 
@@ -215,11 +228,8 @@ fn a_follower_starts_afresh_unless_it_is_sure_to_get_every_tombstone_for_its_val
 
 #[test]
 fn a_readers_bounds_outlast_appends_but_not_a_fresh_copy() {
-    let mut follower = Script::of(1);
-    follower.connect(1, 0, Direction::Inbound);
-    follower.receive(1, offer(0, 10));
-    follower.receive(1, append(0));
-    let view = follower.hosted.as_ref().unwrap().view(FIRST).unwrap().clone();
+    let mut follower = Script::following();
+    let view = follower.view();
     let earlier = view.position();
     follower.receive(1, append(1));
     assert!(view.continues(earlier));
@@ -233,11 +243,8 @@ fn a_readers_bounds_outlast_appends_but_not_a_fresh_copy() {
 
 #[test]
 fn a_follower_stops_serving_as_its_log_is_cut_and_not_a_round_later() {
-    let mut follower = Script::of(1);
-    follower.connect(1, 0, Direction::Inbound);
-    follower.receive(1, offer(0, 10));
-    follower.receive(1, append(0));
-    let view = follower.hosted.as_ref().unwrap().view(FIRST).unwrap().clone();
+    let mut follower = Script::following();
+    let view = follower.view();
     let Message::Offer(offer) = offer(0, 10) else { unreachable!() };
     let messages = vec![Message::Offer(Offer { purged_below: 6, ..offer })];
     follower.engine.handle(Input::Received { session: 1, messages }, follower.now);
